@@ -1,0 +1,3 @@
+//! The `graphloop` program.
+
+fn main() {}

@@ -1,0 +1,275 @@
+// graphloop's own kernels, for CUDA and HIP. The structs are documented in abi.rs.
+//
+// GRAPHLOOP_STEERING: also set conditional handles and switch nodes (CUDA 12.4).
+// GRAPHLOOP_KERNEL:   how the kernels are declared.
+
+#ifndef GRAPHLOOP_KERNEL
+#define GRAPHLOOP_KERNEL extern "C" __global__ void
+#endif
+
+#ifdef GRAPHLOOP_STEERING
+extern "C" __device__ void cudaGraphSetConditional(unsigned long long handle, unsigned value);
+#endif
+
+namespace graphloop_control {
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+struct Guard { const u32* word; u32 low, span; };
+struct Test { const void* address; u64 sign, magnitude, low, span, valid_low, valid_span; u32 width, invert; };
+struct Move { Guard guard; void* to; u64 from, count, width; };
+struct Header { u64 launches, polled_at, cancelled; };
+struct State { u32 word, arrivals; u64 passes, decisions; };
+struct SwitchTable { u64 applied; };
+struct SwitchEntry { u64 node; u32 low, span; };
+struct Op {
+  Test test;
+  Guard guard;
+  State* state;
+  u64* tally;
+  Header* header;
+  volatile u64* ring;
+  volatile u64* mailbox;
+  SwitchTable* table;
+  u64 handle, cap, poll_ticks;
+  u32 flags, done, next, table_len, tallies, slot_mask;
+};
+
+enum : u32 { HANDLE = 1, DO_FIRST = 2, PUBLISH = 4, REARM = 8, INDEX = 16, SWITCH_NODE = 32, STOP_CLOCK = 64 };
+enum : u64 { STOP_CAP = 1, STOP_CANCELLED = 2, STOP_NAN = 4 };
+enum { ENTRIES, PASSES, STOPS };
+
+// Lets the next kernel start, then waits for the previous one. Nothing touches memory before it.
+__device__ inline void arrive() {
+#ifdef GRAPHLOOP_SHIPPED_PTX
+  asm volatile("//sm_90 griddepcontrol.launch_dependents;\n\t//sm_90 griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ inline u64 now() {
+#if defined(__HIP_DEVICE_COMPILE__) && defined(__AMDGCN__)
+  return wall_clock64();
+#elif defined(__CUDA_ARCH__)
+  u64 time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+#else
+  return 0;
+#endif
+}
+
+__device__ inline bool admits(u32 low, u32 span, u32 value) { return value - low <= span; }
+
+__device__ inline bool runs(const Guard& guard) { return !guard.word || admits(guard.low, guard.span, *guard.word); }
+
+__device__ inline u64 read_key(const Test& test) {
+  u64 bits = test.width == 4   ? *static_cast<const u32*>(test.address)
+             : test.width == 1 ? *static_cast<const unsigned char*>(test.address)
+             : test.width == 8 ? *static_cast<const u64*>(test.address)
+                               : *static_cast<const unsigned short*>(test.address);
+  return bits ^ test.sign ^ (bits & test.sign ? test.magnitude : 0);
+}
+
+__device__ inline bool is_number(const Test& test, u64 key) { return key - test.valid_low <= test.valid_span; }
+
+__device__ inline bool holds(const Test& test, u64 key) {
+  return is_number(test, key) && (key - test.low <= test.span) != (test.invert != 0);
+}
+
+__device__ inline void steer(const Op& op, u32 value) {
+#ifdef GRAPHLOOP_STEERING
+  if (op.flags & HANDLE) cudaGraphSetConditional(op.handle, value);
+#else
+  (void)op, (void)value;
+#endif
+}
+
+// Called by the whole block with thread 0's `word`. Touches only the nodes that change.
+__device__ inline void switch_nodes(const Op& op, u32 word, u64 applied) {
+#ifdef GRAPHLOOP_STEERING
+  if (!op.table) return;
+  __shared__ u32 wanted;
+  if (threadIdx.x == 0) wanted = word;
+  __syncthreads();
+  word = wanted;
+  if (applied == word + 1ull) return;
+  if (threadIdx.x == 0) op.table->applied = word + 1ull;
+  const SwitchEntry* entries = reinterpret_cast<const SwitchEntry*>(op.table + 1);
+  for (u32 i = threadIdx.x; i < op.table_len; i += blockDim.x) {
+    SwitchEntry entry = entries[i];
+    bool on = admits(entry.low, entry.span, word);
+    if (!applied || on != admits(entry.low, entry.span, u32(applied - 1)))
+      cudaGraphKernelNodeSetEnabled(reinterpret_cast<cudaGraphDeviceNode_t>(entry.node), on);
+  }
+#else
+  (void)op, (void)word, (void)applied;
+#endif
+}
+
+// Read first thing, so that it overlaps the other loads.
+__device__ inline u64 read_applied(const Op& op) { return op.table ? op.table->applied : 0; }
+
+__device__ inline volatile u64* slot(const Op& op, u64 launch) {
+  return op.ring + (launch & op.slot_mask) * (op.tallies + 2ull);
+}
+
+// The host reads a slot only after the launch's event, so the order of these stores is free.
+__device__ inline void publish(const Op& op, u64 launch, u32 first, u32 stride) {
+  volatile u64* out = slot(op, launch);
+  u64* tallies = reinterpret_cast<u64*>(op.header + 1);
+#pragma unroll 4
+  for (u32 i = first; i < op.tallies; i += stride) {
+    out[2 + i] = tallies[i];
+    tallies[i] = 0;
+  }
+  if (first) return;
+  out[1] = launch + 1;
+  *op.header = Header{launch + 1, 0, 0};
+}
+
+__device__ inline bool cancelled(const Op& op, const Header& header) {
+  if (header.cancelled) return true;
+  u64 time = now();
+  if (time - header.polled_at < op.poll_ticks) return false;
+  op.header->polled_at = time;
+  if (*slot(op, header.launches) != header.launches + 1) return false;
+  op.header->cancelled = 1;
+  return true;
+}
+
+// Decides whether a loop goes on, and returns the new guard word. All loads come first, so that
+// they cost one trip to memory.
+template <bool Entering>
+__device__ inline u32 decide(const Op& op) {
+  const bool here = !Entering || runs(op.guard);
+  const State state = Entering ? State{} : *op.state;
+  const Header header = *op.header;
+  const u64 entries = op.tally[ENTRIES], total = op.tally[PASSES], stops = op.tally[STOPS];
+  const u64 key = read_key(op.test);
+  if (Entering ? !here : state.word == 0) {
+    op.state->word = 0;
+    steer(op, 0);
+    return 0;
+  }
+
+  const u64 passes = state.passes + (state.word < op.done ? state.word : op.done);
+  const u64 left = op.cap - passes;
+  u32 word = left < op.next ? u32(left) : op.next;
+  u64 stop = 0;
+  if (Entering && (op.flags & DO_FIRST)) {
+    if (header.cancelled) word = 1;
+  } else if (!holds(op.test, key)) {
+    word = 0, stop = is_number(op.test, key) ? 0 : u64(STOP_NAN);
+  } else if (left == 0) {
+    stop = STOP_CAP;
+  } else if (cancelled(op, header)) {
+    word = 0, stop = STOP_CANCELLED;
+  }
+
+  if (op.mailbox) *op.mailbox = (state.decisions + 1) << 1 | (word != 0);
+  steer(op, word != 0);
+  if (word) {
+    *op.state = State{word, 0, passes, state.decisions + 1};
+    return word;
+  }
+  *op.state = State{op.flags & REARM ? ~0u : 0u, 0, 0, 0};
+  op.tally[ENTRIES] = entries + 1, op.tally[PASSES] = total + passes, op.tally[STOPS] = stops | stop;
+  if (op.flags & PUBLISH) publish(op, header.launches, 0, 1);
+  return 0;
+}
+
+template <class T>
+__device__ inline void move_as(const Move& move, const T* from, T value) {
+  for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < move.count; i += u64(gridDim.x) * blockDim.x)
+    static_cast<T*>(move.to)[i] = from ? from[i] : value;
+}
+
+struct alignas(16) Wide { u64 low, high; };
+
+template <bool Copying>
+__device__ inline void move_all(const Move& move) {
+  arrive();
+  if (!runs(move.guard)) return;
+  const void* from = Copying ? reinterpret_cast<const void*>(move.from) : nullptr;
+  switch (move.width) {
+    case 16: return move_as(move, static_cast<const Wide*>(from), Wide{move.from, move.from});
+    case 8: return move_as(move, static_cast<const u64*>(from), move.from);
+    case 4: return move_as(move, static_cast<const u32*>(from), u32(move.from));
+    case 2: return move_as(move, static_cast<const unsigned short*>(from), static_cast<unsigned short>(move.from));
+    default: return move_as(move, static_cast<const unsigned char*>(from), static_cast<unsigned char>(move.from));
+  }
+}
+
+GRAPHLOOP_KERNEL graphloop_enter(const Op op) {
+  arrive();
+  const u64 applied = read_applied(op);
+  switch_nodes(op, threadIdx.x == 0 ? decide<true>(op) : 0, applied);
+}
+
+GRAPHLOOP_KERNEL graphloop_step(const Op op) {
+  arrive();
+  const u64 applied = read_applied(op);
+  const u32 word = threadIdx.x == 0 ? decide<false>(op) : 0;
+  // A loop that ends leaves its node, so the nodes inside may stay as they are.
+  switch_nodes(op, word || !applied ? word : u32(applied - 1), applied);
+}
+
+GRAPHLOOP_KERNEL graphloop_gate(const Op op) {
+  arrive();
+  const u64 applied = read_applied(op);
+  u32 word = op.state->word;
+  const bool go = holds(op.test, read_key(op.test));
+  if (go) return;
+  if (word > op.done) {
+    word = op.done;
+    if (threadIdx.x == 0) op.state->word = word;
+  }
+  switch_nodes(op, word, applied);
+}
+
+GRAPHLOOP_KERNEL graphloop_branch(const Op op) {
+  arrive();
+  const u64 applied = read_applied(op);
+  u32 word = 0;
+  if (threadIdx.x == 0) {
+    const bool here = runs(op.guard);
+    const u64 key = read_key(op.test), index = key - op.test.low;
+    const u32 arm = op.flags & INDEX ? (index < op.done ? u32(index) : op.done) : !holds(op.test, key);
+    word = here ? arm + 1 : 0;
+    if (op.mailbox) *op.mailbox = word + 1ull;
+    steer(op, op.flags & SWITCH_NODE ? word - 1 : word == op.next + 1);
+    op.state->word = word;
+    if (here) atomicAdd(op.tally + arm, 1ull);
+    if (op.flags & PUBLISH) publish(op, op.header->launches, 0, 1);
+  }
+  switch_nodes(op, word, applied);
+}
+
+GRAPHLOOP_KERNEL graphloop_select(const Op op) {
+  arrive();
+  steer(op, runs(op.guard));
+}
+
+GRAPHLOOP_KERNEL graphloop_mark(const Op op) {
+  arrive();
+  if (runs(op.guard)) *op.tally += op.flags & STOP_CLOCK ? now() : 0 - now();
+}
+
+GRAPHLOOP_KERNEL graphloop_publish(const Op op) {
+  arrive();
+  const u64 launch = op.header->launches;
+  __syncthreads();
+  publish(op, launch, threadIdx.x, blockDim.x);
+}
+
+GRAPHLOOP_KERNEL graphloop_copy(const Move move) { move_all<true>(move); }
+
+GRAPHLOOP_KERNEL graphloop_fill(const Move move) { move_all<false>(move); }
+
+GRAPHLOOP_KERNEL graphloop_count(const Move move) {
+  arrive();
+  if (runs(move.guard)) ++*static_cast<u64*>(move.to);
+}
+
+}  // namespace graphloop_control

@@ -1,0 +1,83 @@
+//! The library's own kernels: their arguments, their device source, and their form on the host.
+//!
+//! `kernels.cuh` and [`host`] implement the same rules, and the conformance suite holds them to it.
+
+mod abi;
+pub mod host;
+
+use std::borrow::Cow;
+
+pub use abi::{
+    Guard, Header, Move, Op, State, SwitchEntry, SwitchTable, Test, Twin, flags, loop_tally, stop,
+};
+
+/// The device source of every [`Builtin`], for CUDA and HIP. It includes nothing.
+pub const SOURCE: &str = include_str!("kernels.cuh");
+
+/// One of the library's kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Builtin {
+    /// Starts a loop. This and the next six take an [`Op`].
+    Enter,
+    /// Ends an unrolled stretch early, between two of its passes.
+    Gate,
+    /// Counts a stretch and decides on the next.
+    Step,
+    /// Picks a branch's arm.
+    Branch,
+    /// Sets one IF node's handle from a guard.
+    Select,
+    /// Starts or stops a construct's clock.
+    Mark,
+    /// Hands the launch's tallies to the host.
+    Publish,
+    /// Copies memory. This and the next two take a [`Move`].
+    Copy,
+    /// Fills memory.
+    Fill,
+    /// Adds one to a 64-bit counter.
+    Count,
+}
+
+impl Builtin {
+    /// Every kernel, in the order of their discriminants.
+    pub const ALL: [Self; 10] = [
+        Self::Enter,
+        Self::Gate,
+        Self::Step,
+        Self::Branch,
+        Self::Select,
+        Self::Mark,
+        Self::Publish,
+        Self::Copy,
+        Self::Fill,
+        Self::Count,
+    ];
+
+    /// Its name in the modules.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Enter => "graphloop_enter",
+            Self::Gate => "graphloop_gate",
+            Self::Step => "graphloop_step",
+            Self::Branch => "graphloop_branch",
+            Self::Select => "graphloop_select",
+            Self::Mark => "graphloop_mark",
+            Self::Publish => "graphloop_publish",
+            Self::Copy => "graphloop_copy",
+            Self::Fill => "graphloop_fill",
+            Self::Count => "graphloop_count",
+        }
+    }
+}
+
+/// The PTX of every [`Builtin`] for a GPU of compute capability `sm`. The `steering` form calls
+/// CUDA 12.4 built-ins, so older drivers refuse it.
+pub fn ptx(steering: bool, sm: u32) -> Cow<'static, str> {
+    let text = if steering { include_str!("steering.ptx") } else { include_str!("plain.ptx") };
+    if sm < 90 {
+        return Cow::Borrowed(text);
+    }
+    // Early launch needs sm_90, so its instructions ship as comments.
+    Cow::Owned(text.replace(".target sm_52", ".target sm_90").replace("//sm_90 ", ""))
+}

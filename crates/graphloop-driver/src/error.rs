@@ -1,0 +1,53 @@
+//! A failed driver call.
+
+use crate::RawNode;
+
+/// The result of a driver call.
+pub type Result<T> = std::result::Result<T, DriverError>;
+
+/// What a code means, in terms that all backends share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The driver's library could not be loaded.
+    NoDriver,
+    /// The driver is too old, or lacks a symbol that is needed.
+    DriverTooOld,
+    /// There is no such device.
+    NoDevice,
+    /// Device or pinned memory ran out.
+    OutOfMemory,
+    /// The module is malformed, too new or for another GPU.
+    BadImage,
+    /// The module has no such kernel or global.
+    NotFound,
+    /// The call is not allowed during a capture.
+    CaptureUnsupported,
+    /// An earlier call broke the capture.
+    CaptureInvalidated,
+    /// A stream that was forked from the capture has not been joined.
+    CaptureUnjoined,
+    /// A kernel faulted, and every later call on this device fails.
+    ContextLost,
+    /// The backend or driver lacks the feature.
+    NotSupported,
+    /// Anything else.
+    Other,
+}
+
+/// A driver call that failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{call}: {name}{}", detail.as_ref().map(|text| format!(" ({text})")).unwrap_or_default())]
+pub struct DriverError {
+    /// The driver's name for the call, such as `cuStreamEndCapture`.
+    pub call: &'static str,
+    /// The driver's code, or 0 where the call could not be made at all.
+    pub code: i32,
+    /// The driver's name for the code, such as `CUDA_ERROR_INVALID_VALUE`.
+    pub name: String,
+    /// What the code means.
+    pub failure: Failure,
+    /// A compiler log, a loader message, or the rule that was broken.
+    pub detail: Option<String>,
+    /// The node at fault, where the driver names one.
+    pub node: Option<RawNode>,
+}

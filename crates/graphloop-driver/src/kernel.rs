@@ -1,0 +1,67 @@
+//! Modules and kernel launches.
+
+use std::sync::Arc;
+
+use crate::{Address, RawFunction};
+
+/// Appended to a kernel's name, this names its twin: the same kernel with one more parameter, a
+/// [`Twin`](crate::control::Twin), and a prologue that obeys it.
+pub const TWIN_SUFFIX: &str = "__graphloop_twin";
+
+/// What a module is loaded from. A backend answers `NotSupported` to the forms of the others.
+#[derive(Clone, Copy)]
+pub enum Image<'a> {
+    /// PTX text, without NUL bytes.
+    Ptx(&'a str),
+    /// A cubin, a fatbin or an AMD code object.
+    Binary(&'a [u8]),
+    /// HIP source, compiled by hiprtc. It may include `graphloop/device.cuh`.
+    HipSource(&'a str),
+    /// Closures, for the cpu backend.
+    Host(&'a [HostKernel]),
+}
+
+/// One kernel launch.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    /// The kernel.
+    pub function: RawFunction,
+    /// Blocks in the grid.
+    pub grid: [u32; 3],
+    /// Threads in a block.
+    pub block: [u32; 3],
+    /// Dynamic shared memory.
+    pub shared_bytes: u32,
+    /// The bytes of each argument, at any alignment.
+    pub args: &'a [&'a [u8]],
+}
+
+/// What a closure sees of the launch that it serves.
+pub trait HostCall {
+    /// Blocks in the grid.
+    fn grid(&self) -> [u32; 3];
+    /// Threads in a block.
+    fn block(&self) -> [u32; 3];
+    /// The bytes of an argument.
+    fn arg(&self, index: usize) -> Option<&[u8]>;
+    /// Bytes from `address` to the end of the live allocation that holds it, if one does.
+    fn bytes_at(&self, address: Address) -> Option<usize>;
+    /// Sets a conditional node's value, as `cudaGraphSetConditional` does.
+    fn set_conditional(&self, handle: u64, value: u32);
+    /// Enables or disables a switchable node, as `cudaGraphKernelNodeSetEnabled` does.
+    fn set_enabled(&self, node: u64, enabled: bool);
+}
+
+/// A closure that stands for a whole grid. An error or a panic is a kernel fault.
+pub type HostFn = Arc<dyn Fn(&dyn HostCall) -> Result<(), String> + Send + Sync>;
+
+/// A kernel of the cpu backend.
+#[derive(Clone)]
+pub struct HostKernel {
+    /// Its name in the module.
+    pub name: String,
+    /// Whether the module also holds its twin, under [`TWIN_SUFFIX`].
+    pub guardable: bool,
+    /// Its code.
+    pub function: HostFn,
+}

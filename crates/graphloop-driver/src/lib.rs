@@ -1,0 +1,31 @@
+//! One trait of graph primitives, [`Driver`], and its backends.
+//!
+//! Backends translate and hold no policy. This crate is an implementation detail of `graphloop`,
+//! which pins its exact version: its interface may change in any release.
+//!
+//! # Safety
+//!
+//! Handles and addresses are plain integers, so the one `unsafe` gate is getting a driver. Whoever
+//! holds one promises to pass it only live handles that it made, and addresses and kernel
+//! arguments that are valid until the work that uses them has finished.
+
+pub mod control;
+mod driver;
+mod error;
+mod graph;
+mod handles;
+mod info;
+mod kernel;
+
+pub use driver::Driver;
+pub use error::{DriverError, Failure, Result};
+pub use graph::{
+    CaptureMode, CaptureState, Conditional, CopyNode, Dependency, Edge, EdgeData, FillNode,
+    KernelNode, NewNode, Node, NodeKind, Topology, UpdateOutcome,
+};
+pub use handles::{
+    Address, ConditionHandle, MemoryKind, Pinned, RawEvent, RawExec, RawFunction, RawGraph,
+    RawModule, RawNode, RawStream,
+};
+pub use info::{BackendKind, Capabilities, DeviceInfo};
+pub use kernel::{HostCall, HostFn, HostKernel, Image, Launch, TWIN_SUFFIX};

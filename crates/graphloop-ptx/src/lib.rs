@@ -1,0 +1,1 @@
+//! Gives each kernel of a PTX module a guardable twin.

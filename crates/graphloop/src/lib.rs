@@ -1,0 +1,1 @@
+//! Records GPU work with its loops and branches.
