@@ -9,6 +9,7 @@
 //! holds one promises to pass it only live handles that it made, and addresses and kernel
 //! arguments that are valid until the work that uses them has finished.
 
+mod codes;
 pub mod control;
 mod driver;
 mod error;
