@@ -1,0 +1,189 @@
+//! Decides what twin each kernel can have, and puts the new module together.
+
+use crate::copy::{Epilogue, Exits, Writer};
+use crate::effects::{Symbol, Symbols};
+use crate::guard::Additions;
+use crate::lex::{Lexer, is_name, line, offset};
+use crate::module::Module;
+use crate::opcode::Effects;
+use crate::parameters::Parameters;
+use crate::text::check_size;
+use crate::{Kernel, Options, PtxError, Rewritten, SUFFIX, TwinInfo, isa};
+
+/// The first GPU and the first ISA with `griddepcontrol`.
+const EARLY_SM: u32 = 90;
+const EARLY_ISA: (u32, u32) = (7, 8);
+
+/// Bounds the code that [`Epilogue::OnePerExit`] adds to a kernel.
+const MAX_EPILOGUES: usize = 16;
+
+/// Adds a twin for each kernel of `text` that can have one.
+///
+/// Text that is whole but not understood is no error: it comes back as it is, for the driver to
+/// judge, and each of its kernels has the reason.
+pub fn rewrite(text: &str, options: &Options) -> Result<Rewritten, PtxError> {
+    check_size(text.len())?;
+    let module = Module::read(text)?;
+    if let Some(token) = module.unknown {
+        return Ok(unread(text, token));
+    }
+    let symbols = Symbols::of(&module);
+    let in_lockstep = module.sm < 70 && symbols.anywhere.contains(Effects::LOCKSTEP);
+    let judge = Judge {
+        options,
+        symbols: &symbols,
+        obstacle: obstacle(text, &module, &symbols, options),
+        early_launch: options.early_launch && options.sm >= EARLY_SM && !in_lockstep,
+    };
+
+    let mut kernels = Vec::new();
+    let mut twins = Vec::new();
+    for (index, function) in module.functions.iter().enumerate() {
+        let (true, Some(body)) = (function.is_kernel, function.body) else { continue };
+        let symbol = &symbols.all[index];
+        let parameters = Parameters::read(function.parameters);
+        let twin = judge.check(symbol, parameters.as_ref()).map(|()| {
+            let early = judge.early_launch && !symbol.effects.contains(Effects::NO_EARLY);
+            let epilogue = epilogue(symbol.effects, body);
+            twins.push((index, judge.edits(early), epilogue));
+            TwinInfo { early, foldable: epilogue != Epilogue::None }
+        });
+        let parameters = parameters.map(|parameters| parameters.sizes);
+        kernels.push(Kernel { name: function.name.into(), parameters, twin });
+    }
+    if twins.is_empty() {
+        return Ok(Rewritten { text: text.into(), kernels });
+    }
+
+    let debug_tokens = module.sections.iter().flat_map(|section| Lexer::new(section));
+    let mut writer = Writer {
+        text: if judge.early_launch { raised(text, &module) } else { text.into() } + "\n",
+        symbols: &symbols,
+        additions: Additions::new(judge.early_launch),
+        debug_names: debug_tokens.filter(|token| is_name(token)).collect(),
+        edits: judge.edits(judge.early_launch),
+    };
+    let callers = twins.iter().filter(|(_, edits, _)| !edits.is_empty()).map(|(index, ..)| *index);
+    let copies = callees_with(writer.edits, callers.collect(), &symbols);
+    copies.iter().for_each(|index| writer.prototype(&module.functions[*index]));
+    copies.iter().for_each(|index| writer.function(&module.functions[*index]));
+    for (index, edits, epilogue) in twins {
+        writer.twin(&module.functions[index], edits, epilogue);
+    }
+    Ok(Rewritten { text: writer.text, kernels })
+}
+
+struct Judge<'a> {
+    options: &'a Options,
+    symbols: &'a Symbols<'a>,
+    /// Why no kernel of the module can have a twin.
+    obstacle: Option<String>,
+    early_launch: bool,
+}
+
+impl Judge<'_> {
+    /// Says why a kernel can have no twin.
+    fn check(&self, kernel: &Symbol, parameters: Option<&Parameters>) -> Result<(), String> {
+        let has = |effect| kernel.effects.contains(effect);
+        let opaque = has(Effects::OPAQUE);
+        let reason = if let Some(obstacle) = &self.obstacle {
+            obstacle
+        } else if let Some(token) = kernel.unknown {
+            return Err(format!("its PTX has `{}`, which is not understood", excerpt(token)));
+        } else if parameters.is_none() {
+            "its parameters are not understood"
+        } else if !parameters.is_some_and(Parameters::leave_room_for_twin) {
+            "its parameters leave no room for a guard"
+        } else if has(Effects::OWN_LAUNCH_CONTROL)
+            || opaque && self.symbols.anywhere.contains(Effects::OWN_LAUNCH_CONTROL)
+        {
+            "it controls early launch itself"
+        } else if has(Effects::PRIVATE_STATE) {
+            "it declares a global variable inside a function"
+        } else if opaque && (self.options.foreign || !self.options.fmad) {
+            "it calls code through a pointer or outside its module"
+        } else {
+            return Ok(());
+        };
+        Err(reason.into())
+    }
+
+    /// The effects that a twin must be rid of.
+    fn edits(&self, early: bool) -> Effects {
+        let mut edits = Effects::empty();
+        edits.set(Effects::READ_ONLY_LOAD, early);
+        edits.set(Effects::FUSABLE, !self.options.fmad);
+        edits
+    }
+}
+
+fn obstacle(text: &str, module: &Module, symbols: &Symbols, options: &Options) -> Option<String> {
+    if module.address_bits != 64 {
+        Some("its module does not use 64-bit addresses".into())
+    } else if module.sm < 30 || isa(text) < Some((3, 2)) {
+        Some("its PTX is older than ISA 3.2 or sm_30".into())
+    } else if text.contains(SUFFIX) {
+        Some(format!("its module already has a name with `{SUFFIX}`"))
+    } else {
+        let variable = excerpt(symbols.state.filter(|_| options.foreign)?);
+        Some(format!("its module has the variable `{variable}`, which a twin would not share"))
+    }
+}
+
+fn epilogue(effects: Effects, body: &str) -> Epilogue {
+    if effects.contains(Effects::NO_FOLD) {
+        Epilogue::None
+    } else if !effects.contains(Effects::SYNCS) {
+        Epilogue::Shared
+    } else if Exits::count(body) <= MAX_EPILOGUES {
+        Epilogue::OnePerExit
+    } else {
+        Epilogue::None
+    }
+}
+
+/// The device functions that `callers` can reach and that have any of `effects`.
+fn callees_with(effects: Effects, mut callers: Vec<usize>, symbols: &Symbols) -> Vec<usize> {
+    let mut seen = vec![false; symbols.all.len()];
+    let mut found = Vec::new();
+    while let Some(caller) = callers.pop() {
+        for &used in &symbols.all[caller].uses {
+            if symbols.all[used].effects.intersects(effects) && !seen[used] {
+                seen[used] = true;
+                found.push(used);
+                callers.push(used);
+            }
+        }
+    }
+    found
+}
+
+/// The text, with a version and a target that have `griddepcontrol`.
+fn raised(text: &str, module: &Module) -> String {
+    let mut raised = String::from(text);
+    let range = |part: &str| offset(text, part)..offset(text, part) + part.len();
+    // The target first, since it stands after the version.
+    if module.sm < EARLY_SM {
+        raised.replace_range(range(module.target), &format!("sm_{EARLY_SM}"));
+    }
+    if isa(text) < Some(EARLY_ISA) {
+        raised.replace_range(range(module.version), &format!("{}.{}", EARLY_ISA.0, EARLY_ISA.1));
+    }
+    raised
+}
+
+/// The result for a module whose top level is not understood from `token` on.
+fn unread(text: &str, token: &str) -> Rewritten {
+    let (line, token) = (line(text, token), excerpt(token));
+    let reason = format!("its module has `{token}` on line {line}, which is not understood");
+    let mut seen = std::collections::HashSet::new();
+    let kernels = (Lexer::new(text).zip(Lexer::new(text).skip(1)))
+        .filter(|(before, name)| *before == ".entry" && is_name(name) && seen.insert(*name))
+        .map(|(_, name)| Kernel { name: name.into(), parameters: None, twin: Err(reason.clone()) });
+    Rewritten { text: text.into(), kernels: kernels.collect() }
+}
+
+/// As much of a token as a reason can hold.
+fn excerpt(token: &str) -> String {
+    token.chars().take(60).collect()
+}
