@@ -11,8 +11,10 @@
 
 mod codes;
 pub mod control;
+pub mod cuda;
 mod driver;
 mod error;
+mod gpu;
 mod graph;
 mod handles;
 mod info;

@@ -1,0 +1,225 @@
+//! The [`Driver`] trait, call by call.
+
+use super::sys::*;
+use super::{Cuda, nodes, stream_ordinal};
+use crate::control::Builtin;
+use crate::gpu::{self, call, code};
+use crate::*;
+
+impl Driver for Cuda {
+    gpu::shared_methods! {
+        memory: cuMemAlloc cuMemFree cuMemGetInfo cuMemAllocAsync cuMemFreeAsync,
+        pinned: cuMemHostAlloc(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)
+            cuMemHostGetDevicePointer cuMemFreeHost,
+        streams: cuStreamCreate(CU_STREAM_NON_BLOCKING) cuStreamDestroy cuStreamSynchronize
+            cuStreamQuery cuStreamWaitEvent,
+        work: cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async cuLaunchKernel cuLaunchHostFunc,
+        events: cuEventCreate(CU_EVENT_DISABLE_TIMING) cuEventDestroy cuEventRecord cuEventQuery
+            cuEventSynchronize cuEventElapsedTime,
+        modules: cuModuleGetGlobal,
+        capture: cuStreamGetCaptureInfo(CU_STREAM_CAPTURE_STATUS_ACTIVE, CU_STREAM_CAPTURE_STATUS_NONE)
+            cuStreamUpdateCaptureDependencies(CU_STREAM_SET_CAPTURE_DEPENDENCIES)
+            cuThreadExchangeStreamCaptureMode,
+        objects: cuUserObjectCreate(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+            cuGraphRetainUserObject(CU_GRAPH_USER_OBJECT_MOVE) cuUserObjectRelease,
+        executables: cuGraphExecDestroy cuGraphUpload cuGraphLaunch,
+        not_ready: codes::NOT_READY,
+    }
+
+    fn memory_kind(&self, address: Address) -> Result<MemoryKind> {
+        let _scope = self.enter()?;
+        let mut attributes = [
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        ];
+        let mut values = [0_i32; 3];
+        let mut pointers = values.each_mut().map(|value| std::ptr::from_mut(value).cast());
+        // Unlike the call for one attribute, this one succeeds for memory that it does not know.
+        call!(
+            self,
+            cuPointerGetAttributes(3, attributes.as_mut_ptr(), pointers.as_mut_ptr(), address)
+        )?;
+        Ok(match values {
+            [_, managed, _] if managed != 0 => MemoryKind::Managed,
+            [CU_MEMORYTYPE_HOST, ..] => MemoryKind::Pinned,
+            [CU_MEMORYTYPE_DEVICE, _, ordinal] if ordinal as usize == self.info.ordinal => {
+                MemoryKind::Device
+            }
+            [CU_MEMORYTYPE_DEVICE, ..] => MemoryKind::OtherDevice,
+            _ => MemoryKind::Pageable,
+        })
+    }
+
+    fn stream_is_ours(&self, stream: RawStream) -> Result<bool> {
+        let (_scope, mut context) = (self.enter()?, 0);
+        call!(self, cuStreamGetCtx(stream, &mut context))?;
+        // SAFETY: whoever opened the driver vouches for the stream.
+        Ok(context == self.context || unsafe { stream_ordinal(stream) }? == self.info.ordinal)
+    }
+
+    fn copy(&self, stream: RawStream, to: Address, from: Address, bytes: usize) -> Result<()> {
+        let _scope = self.enter()?;
+        call!(self, cuMemcpyAsync(to, from, bytes, stream))
+    }
+
+    fn event_record_node(&self, event: RawEvent, stream: RawStream) -> Result<()> {
+        let _scope = self.enter()?;
+        call!(self, cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_EXTERNAL))
+    }
+
+    fn module_load(&self, image: Image<'_>) -> Result<RawModule> {
+        self.load(image)
+    }
+
+    fn module_unload(&self, module: RawModule) -> Result<()> {
+        let _scope = self.enter()?;
+        call!(self, cuModuleUnload(module))
+    }
+
+    fn module_function(&self, module: RawModule, name: &str) -> Result<RawFunction> {
+        let (_scope, mut function) = (self.enter()?, RawFunction(0));
+        let c_name = gpu::c_name("cuModuleGetFunction", name)?;
+        // Under lazy loading, this is the call that makes a kernel resident.
+        call!(self, cuModuleGetFunction(&mut function, module, c_name.as_ptr()))
+            .map_err(|error| gpu::explained(error, name))?;
+        Ok(function)
+    }
+
+    fn builtin(&self, kernel: Builtin, steering: bool) -> Result<RawFunction> {
+        self.find_builtin(kernel, steering)
+    }
+
+    fn function_name(&self, function: RawFunction) -> Result<Option<String>> {
+        self.name(function)
+    }
+
+    fn function_parameters(&self, function: RawFunction) -> Result<Option<Vec<usize>>> {
+        Ok(self.layout(function)?.map(|layout| layout.iter().map(|&(_, size)| size).collect()))
+    }
+
+    fn function_max_threads(&self, function: RawFunction) -> Result<u32> {
+        Ok(self.attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as u32)
+    }
+
+    fn function_allow_shared(&self, function: RawFunction, bytes: u32) -> Result<()> {
+        const LIMIT: i32 = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        let bytes = i32::try_from(bytes).unwrap_or(i32::MAX);
+        // Lowering the limit would break launches that count on the present one.
+        if self.attribute(function, LIMIT)? >= bytes {
+            return Ok(());
+        }
+        self.set_attribute(function, LIMIT, bytes)
+    }
+
+    fn function_copy_attributes(&self, to: RawFunction, from: RawFunction) -> Result<()> {
+        for attribute in [
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+        ] {
+            let value = self.attribute(from, attribute)?;
+            if self.attribute(to, attribute)? != value {
+                self.set_attribute(to, attribute, value)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn capture_begin(&self, stream: RawStream, mode: CaptureMode) -> Result<()> {
+        let _scope = self.enter()?;
+        call!(self, cuStreamBeginCapture(stream, mode as i32))
+    }
+
+    fn capture_resume(
+        &self,
+        stream: RawStream,
+        graph: RawGraph,
+        after: &[Dependency],
+        mode: CaptureMode,
+    ) -> Result<()> {
+        let (_scope, (nodes, data)) = (self.enter()?, nodes::unzip(after));
+        let (nodes, data) = (gpu::first(&nodes), gpu::first(&data));
+        call!(self, optional cuStreamBeginCaptureToGraph(stream, graph, nodes, data, after.len(), mode as i32))
+    }
+
+    fn capture_end(&self, stream: RawStream) -> Result<RawGraph> {
+        let (_scope, mut graph) = (self.enter()?, RawGraph(0));
+        call!(self, cuStreamEndCapture(stream, &mut graph)).inspect_err(|_| {
+            // A failed end destroys the graph and frees the streams, but one that was refused
+            // outright only invalidates the capture. The first error is the one to report.
+            if self.capture_state(stream) == Ok(CaptureState::Invalidated) {
+                code!(self, cuStreamEndCapture(stream, &mut RawGraph(0)));
+            }
+        })?;
+        Ok(graph)
+    }
+
+    fn capture_frontier(&self, stream: RawStream) -> Result<Vec<Dependency>> {
+        self.frontier(stream)
+    }
+
+    fn graph_create(&self) -> Result<RawGraph> {
+        let (_scope, mut graph) = (self.enter()?, RawGraph(0));
+        call!(self, cuGraphCreate(&mut graph, 0)).map(|()| graph)
+    }
+
+    fn graph_destroy(&self, graph: RawGraph) -> Result<()> {
+        let _scope = self.enter()?;
+        call!(self, cuGraphDestroy(graph))
+    }
+
+    fn graph_topology(&self, graph: RawGraph) -> Result<Topology> {
+        self.topology(graph)
+    }
+
+    fn node_arguments(&self, node: RawNode, sizes: &[usize]) -> Result<Option<Vec<Vec<u8>>>> {
+        self.arguments(node, sizes)
+    }
+
+    fn add_node(
+        &self,
+        graph: RawGraph,
+        after: &[Dependency],
+        node: &NewNode<'_>,
+    ) -> Result<RawNode> {
+        self.add(graph, after, node)
+    }
+
+    fn condition_create(&self, graph: RawGraph, default: Option<u32>) -> Result<ConditionHandle> {
+        let (_scope, mut handle) = (self.enter()?, 0);
+        let (value, flags) = default.map_or((0, 0), |value| (value, CU_GRAPH_COND_ASSIGN_DEFAULT));
+        call!(self, optional cuGraphConditionalHandleCreate(&mut handle, graph, self.context, value, flags))?;
+        Ok(ConditionHandle(handle))
+    }
+
+    fn add_conditional(
+        &self,
+        graph: RawGraph,
+        after: &[Dependency],
+        handle: ConditionHandle,
+        kind: Conditional,
+    ) -> Result<(RawNode, Vec<RawGraph>)> {
+        self.add_conditional_node(graph, after, handle, kind)
+    }
+
+    fn make_switchable(&self, node: RawNode) -> Result<u64> {
+        self.make_device_updatable(node)
+    }
+
+    fn instantiate(&self, graph: RawGraph) -> Result<RawExec> {
+        self.make_exec(graph)
+    }
+
+    fn exec_update(&self, exec: RawExec, graph: RawGraph) -> Result<UpdateOutcome> {
+        self.update(exec, graph)
+    }
+
+    fn exec_set_node(
+        &self,
+        exec: RawExec,
+        node: RawNode,
+        new: &NewNode<'_>,
+    ) -> Result<UpdateOutcome> {
+        self.set_node(exec, node, new)
+    }
+}

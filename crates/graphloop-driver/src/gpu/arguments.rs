@@ -1,0 +1,29 @@
+//! Kernel arguments, to and from the array of pointers that drivers use.
+
+use std::ffi::c_void;
+
+use smallvec::SmallVec;
+
+use super::copied;
+
+/// A pointer to each argument, on the stack for any kernel written by hand.
+pub(crate) type ArgumentPointers = SmallVec<[*mut c_void; 64]>;
+
+/// Fills `pointers`, and returns them as `kernelParams`. For no arguments that is null, which a
+/// driver refuses, rather than reads, if the kernel does take some.
+#[inline]
+pub(crate) fn point_to(args: &[&[u8]], pointers: &mut ArgumentPointers) -> *mut *mut c_void {
+    pointers.extend(args.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()));
+    if args.is_empty() { std::ptr::null_mut() } else { pointers.as_mut_ptr() }
+}
+
+/// Copies the arguments behind a node's `kernelParams`.
+///
+/// # Safety
+///
+/// `pointers` holds a pointer for each size, to at least that many bytes.
+pub(crate) unsafe fn read_arguments(pointers: *mut *mut c_void, sizes: &[usize]) -> Vec<Vec<u8>> {
+    // SAFETY: the caller's promise.
+    let read = |(index, &size)| unsafe { copied(pointers.add(index).read().cast(), size) };
+    sizes.iter().enumerate().map(read).collect()
+}
