@@ -9,11 +9,14 @@
 //! holds one promises to pass it only live handles that it made, and addresses and kernel
 //! arguments that are valid until the work that uses them has finished.
 
+mod calls;
 mod codes;
 pub mod control;
+pub mod cpu;
 pub mod cuda;
 mod driver;
 mod error;
+pub mod faults;
 mod gpu;
 mod graph;
 mod handles;

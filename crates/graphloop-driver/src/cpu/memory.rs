@@ -1,0 +1,266 @@
+//! Device and pinned memory: host allocations in one table for the whole process.
+
+use std::alloc::Layout;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+use super::device::{Answer, Context, Device, Refusal, fresh, require, valid};
+use super::queue::Mark;
+use super::work::Work;
+use crate::{Address, MemoryKind, Pinned, RawStream, codes};
+
+/// Every byte of memory that nobody has written.
+pub(super) const POISON: u8 = 0xA5;
+const ALIGNMENT: usize = 256;
+/// No system maps the first page.
+const NULL_PAGE: Address = 4096;
+/// Freed blocks are held back up to these limits, so that a late use is recognised.
+const QUARANTINE_BLOCKS: usize = 512;
+const QUARANTINE_BYTES: usize = 8 << 20;
+
+static BLOCKS: RwLock<BTreeMap<Address, Block>> = RwLock::new(BTreeMap::new());
+
+#[derive(Clone, Copy)]
+struct Block {
+    layout: Layout,
+    heap: usize,
+    kind: MemoryKind,
+    live: bool,
+    /// An allocation node owns the address, and makes it live each time that it runs.
+    reserved: bool,
+}
+
+/// The block that holds an address, and its bytes from there on.
+fn find(address: Address) -> Option<(Block, usize)> {
+    let blocks = BLOCKS.read();
+    let (start, block) = blocks.range(..=address).next_back()?;
+    let rest = (block.layout.size() as u64).checked_sub(address - start)?;
+    (rest > 0).then_some((*block, rest as usize))
+}
+
+fn release(address: Address) {
+    let block = BLOCKS.write().remove(&address);
+    if let Some(block) = block {
+        // SAFETY: the table held this allocation with this layout, and only one caller removes it.
+        unsafe { std::alloc::dealloc(address as *mut u8, block.layout) };
+    }
+}
+
+/// Bytes from an address to the end of the live allocation that holds it.
+pub(super) fn bytes_at(address: Address) -> Option<usize> {
+    find(address).filter(|(block, _)| block.live).map(|(_, rest)| rest)
+}
+
+/// Faults if the range is known to be bad now. Pageable memory is taken on trust.
+pub(super) fn touch(address: Address, bytes: u64) -> Answer<()> {
+    check(address, bytes, |block| block.live, codes::ILLEGAL_ADDRESS)
+}
+
+/// Refuses a range that work submitted now could not use.
+pub(super) fn admit(address: Address, bytes: u64) -> Answer<()> {
+    check(address, bytes, |block| block.live || block.reserved, codes::INVALID_VALUE)
+}
+
+fn check(address: Address, bytes: u64, usable: fn(&Block) -> bool, code: i32) -> Answer<()> {
+    let problem = match find(address) {
+        _ if bytes == 0 => return Ok(()),
+        Some((block, _)) if !usable(&block) => "were freed",
+        Some((_, rest)) if bytes > rest as u64 => "reach past the end of their allocation",
+        None if address < NULL_PAGE || address.checked_add(bytes).is_none() => "are not memory",
+        _ => return Ok(()),
+    };
+    Err(Refusal::new(code, format!("the {bytes} bytes at {address:#x} {problem}")))
+}
+
+/// One device's share of the table.
+pub(super) struct Heap {
+    pub id: usize,
+    /// Freed blocks with their sizes, oldest first, and the sum of those sizes.
+    quarantine: Mutex<(VecDeque<(Address, usize)>, usize)>,
+}
+
+impl Heap {
+    pub fn new() -> Self {
+        Self { id: fresh(), quarantine: Mutex::default() }
+    }
+
+    pub fn kind(&self, address: Address) -> MemoryKind {
+        match find(address).map(|(block, _)| block).filter(|block| block.live || block.reserved) {
+            Some(Block { kind: MemoryKind::Device, heap, .. }) if heap != self.id => {
+                MemoryKind::OtherDevice
+            }
+            Some(block) => block.kind,
+            None => MemoryKind::Pageable,
+        }
+    }
+
+    fn alloc(&self, bytes: usize, kind: MemoryKind, reserved: bool) -> Answer<Address> {
+        valid(bytes > 0, "an allocation cannot be empty")?;
+        let full = || Refusal::new(codes::OUT_OF_MEMORY, format!("{bytes} bytes were asked for"));
+        let layout = Layout::from_size_align(bytes, ALIGNMENT).map_err(|_| full())?;
+        // SAFETY: the size is not zero.
+        let start = unsafe { std::alloc::alloc(layout) };
+        if start.is_null() {
+            return Err(full());
+        }
+        // SAFETY: these bytes were just allocated.
+        unsafe { start.write_bytes(POISON, bytes) };
+        let block = Block { layout, heap: self.id, kind, live: !reserved, reserved };
+        BLOCKS.write().insert(start as Address, block);
+        Ok(start as Address)
+    }
+
+    /// Changes the block that starts at `address`, and retires it if nothing holds it any more.
+    fn change(
+        &self,
+        address: Address,
+        change: impl FnOnce(&mut Block) -> Answer<()>,
+    ) -> Answer<()> {
+        let block = {
+            let mut blocks = BLOCKS.write();
+            let block = blocks.get_mut(&address).filter(|block| block.heap == self.id);
+            let block = block.ok_or_else(|| {
+                Refusal::invalid(format!("{address:#x} is not an allocation of this device"))
+            })?;
+            change(block)?;
+            *block
+        };
+        if !block.live && !block.reserved {
+            let (blocks, bytes) = &mut *self.quarantine.lock();
+            blocks.push_back((address, block.layout.size()));
+            *bytes += block.layout.size();
+            while (blocks.len() > QUARANTINE_BLOCKS || *bytes > QUARANTINE_BYTES)
+                && let Some((oldest, size)) = blocks.pop_front()
+            {
+                *bytes -= size;
+                release(oldest);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn free(&self, address: Address, kind: MemoryKind) -> Answer<()> {
+        self.change(address, |block| {
+            valid(block.kind == kind, "pinned and device memory each have their own free")?;
+            valid(std::mem::take(&mut block.live), "the memory was already freed")
+        })
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        let ours =
+            |(address, block): (&Address, &Block)| (block.heap == self.id).then_some(*address);
+        let left: Vec<Address> = BLOCKS.read().iter().filter_map(ours).collect();
+        left.into_iter().for_each(release);
+    }
+}
+
+/// The address of an allocation node, which stays the same for as long as the node lives.
+pub(super) struct Reservation {
+    pub address: Address,
+    context: Arc<Context>,
+}
+
+impl Reservation {
+    /// Runs the node.
+    pub fn claim(&self) -> Answer<()> {
+        self.context.heap.change(self.address, |block| {
+            let rule = "an allocation node ran again before its memory was freed";
+            require(!std::mem::replace(&mut block.live, true), codes::LAUNCH_FAILED, rule)?;
+            // SAFETY: the block is allocated, and was not live, so nothing else uses it.
+            unsafe { (self.address as *mut u8).write_bytes(POISON, block.layout.size()) };
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let unreserve = |block: &mut Block| {
+            block.reserved = false;
+            Ok(())
+        };
+        if let Err(fault) = self.context.heap.change(self.address, unreserve) {
+            self.context.lose(fault);
+        }
+    }
+}
+
+impl Device {
+    pub fn alloc(&self, bytes: usize) -> Answer<Address> {
+        self.lock().outside_captures("an allocation")?;
+        self.context.heap.alloc(bytes, MemoryKind::Device, false)
+    }
+
+    pub fn free(&self, address: Address) -> Answer<()> {
+        self.free_when_idle(address, MemoryKind::Device)
+    }
+
+    pub fn alloc_pinned(&self, bytes: usize) -> Answer<Pinned> {
+        self.lock().outside_captures("a pinned allocation")?;
+        let device = self.context.heap.alloc(bytes, MemoryKind::Pinned, false)?;
+        Ok(Pinned { host: device as usize, device })
+    }
+
+    pub fn free_pinned(&self, memory: Pinned) -> Answer<()> {
+        self.free_when_idle(memory.device, MemoryKind::Pinned)
+    }
+
+    fn free_when_idle(&self, address: Address, kind: MemoryKind) -> Answer<()> {
+        let pending = {
+            let mut state = self.lock();
+            state.outside_captures("a free")?;
+            state.pending()
+        };
+        let context = self.context.clone();
+        let free = move || {
+            pending.iter().for_each(Mark::wait);
+            context.heap.free(address, kind)
+        };
+        if !self.on_worker() {
+            return free();
+        }
+        // A closure may drop a buffer, and cannot wait for its own stream.
+        let context = self.context.clone();
+        std::thread::Builder::new()
+            .spawn(move || free().unwrap_or_else(|fault| context.lose(fault)))
+            .map(drop)
+            .map_err(|error| Refusal::new(codes::OPERATING_SYSTEM, error.to_string()))
+    }
+
+    pub fn memory_kind(&self, address: Address) -> Answer<MemoryKind> {
+        Ok(self.context.heap.kind(address))
+    }
+
+    pub fn memory_in_use(&self) -> Answer<u64> {
+        let counts = |block: &&Block| {
+            block.heap == self.context.heap.id && block.live && block.kind == MemoryKind::Device
+        };
+        Ok(BLOCKS.read().values().filter(counts).map(|block| block.layout.size() as u64).sum())
+    }
+
+    pub fn alloc_async(&self, stream: RawStream, bytes: usize) -> Answer<Address> {
+        let mut state = self.lock();
+        let recording = state.recording(stream)?.is_some();
+        let address = self.context.heap.alloc(bytes, MemoryKind::Device, recording)?;
+        if recording {
+            let reservation = Reservation { address, context: self.context.clone() };
+            state.submit(&self.context, stream, Ok(Work::Alloc(Arc::new(reservation))))?;
+        }
+        Ok(address)
+    }
+
+    pub fn free_async(&self, stream: RawStream, address: Address) -> Answer<()> {
+        let mut state = self.lock();
+        let recording = state.recording(stream)?.is_some();
+        let work = self.context.heap.change(address, |block| {
+            valid(block.kind == MemoryKind::Device, "only device memory is freed on a stream")?;
+            valid(block.reserved || !recording, "a graph can only free what a graph allocated")?;
+            valid(block.live || block.reserved, "the memory was already freed")
+        });
+        state.submit(&self.context, stream, work.map(|()| Work::Free(address)))
+    }
+}

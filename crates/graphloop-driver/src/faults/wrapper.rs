@@ -1,0 +1,180 @@
+//! The driver that forwards each call, after asking whether it should fail.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::sync::Arc;
+
+use super::{Resource, Shared};
+use crate::calls::{driver_calls, each_call};
+use crate::control::Builtin;
+use crate::*;
+
+thread_local! {
+    /// The capture mode that this thread had before it swapped it for another.
+    static USUAL_MODE: Cell<Option<CaptureMode>> = const { Cell::new(None) };
+}
+
+pub(super) struct Wrapper {
+    pub inner: Arc<dyn Driver>,
+    pub info: DeviceInfo,
+    pub shared: Arc<Shared>,
+}
+
+macro_rules! method {
+    ($class:ident $call:literal $name:ident($($arg:ident: $type:ty),*) -> $output:ty) => {
+        fn $name(&self, $($arg: $type),*) -> Result<$output> {
+            method!(@$class self, self.shared.admit($call), $name($($arg),*))
+        }
+    };
+    (@plain $this:expr, $verdict:expr, $name:ident $args:tt) => {
+        $verdict.and_then(|()| $this.inner.$name $args)
+    };
+    (@creates $this:expr, $verdict:expr, $name:ident $args:tt) => {
+        $verdict.and_then(|()| Books($this, Ok(())).$name $args)
+    };
+    (@$class:ident $this:expr, $verdict:expr, $name:ident $args:tt) => {
+        Books($this, $verdict).$name $args
+    };
+}
+
+impl Driver for Wrapper {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    driver_calls!(each_call method);
+}
+
+/// One call that changes the ledger, with the error that is injected into it, if any.
+struct Books<'a>(&'a Wrapper, Result<()>);
+
+macro_rules! pairs {
+    ($($kind:ident($handle:ty): $create:ident($($arg:ident: $type:ty),*), $release:ident;)*) => {$(
+        fn $create(self, $($arg: $type),*) -> Result<$handle> {
+            self.0.inner.$create($($arg),*).inspect(|made| self.enter(Resource::$kind(*made), 0))
+        }
+
+        fn $release(self, handle: $handle) -> Result<()> {
+            self.release(Resource::$kind(handle), |inner| inner.$release(handle))
+        }
+    )*};
+}
+
+fn capture_on(stream: RawStream) -> Resource {
+    Resource::Capture(stream, (stream.0 == 2).then(|| std::thread::current().id()))
+}
+
+impl Books<'_> {
+    fn enter(&self, resource: Resource, note: usize) {
+        self.0.shared.ledger.lock().insert(resource, note);
+    }
+
+    fn strike(&self, resource: Resource) -> Option<usize> {
+        self.0.shared.ledger.lock().remove(&resource)
+    }
+
+    fn release(
+        self,
+        resource: Resource,
+        call: impl FnOnce(&dyn Driver) -> Result<()>,
+    ) -> Result<()> {
+        // Struck out first, since another thread may get the same handle once it is released.
+        let note = self.strike(resource);
+        let outcome = call(&*self.0.inner);
+        if let (Some(note), Err(error)) = (note, &outcome)
+            && error.failure != Failure::ContextLost
+        {
+            self.enter(resource, note);
+        }
+        self.1.and(outcome)
+    }
+
+    pairs! {
+        Stream(RawStream): stream_create(), stream_destroy;
+        Event(RawEvent): event_create(timed: bool), event_destroy;
+        Module(RawModule): module_load(image: Image<'_>), module_unload;
+        Graph(RawGraph): graph_create(), graph_destroy;
+        Exec(RawExec): instantiate(graph: RawGraph), exec_destroy;
+    }
+
+    fn alloc(self, bytes: usize) -> Result<Address> {
+        self.0.inner.alloc(bytes).inspect(|address| self.enter(Resource::Memory(*address), bytes))
+    }
+
+    fn free(self, address: Address) -> Result<()> {
+        self.release(Resource::Memory(address), |inner| inner.free(address))
+    }
+
+    fn alloc_pinned(self, bytes: usize) -> Result<Pinned> {
+        let memory = self.0.inner.alloc_pinned(bytes)?;
+        self.enter(Resource::Pinned(memory.device), 0);
+        Ok(memory)
+    }
+
+    fn free_pinned(self, memory: Pinned) -> Result<()> {
+        self.release(Resource::Pinned(memory.device), |inner| inner.free_pinned(memory))
+    }
+
+    fn alloc_async(self, stream: RawStream, bytes: usize) -> Result<Address> {
+        let runs = self.0.inner.capture_state(stream)? == CaptureState::Idle;
+        let address = self.0.inner.alloc_async(stream, bytes)?;
+        if runs {
+            self.enter(Resource::Memory(address), bytes);
+        }
+        Ok(address)
+    }
+
+    fn free_async(self, stream: RawStream, address: Address) -> Result<()> {
+        self.release(Resource::Memory(address), |inner| inner.free_async(stream, address))
+    }
+
+    fn capture_begin(self, stream: RawStream, mode: CaptureMode) -> Result<()> {
+        self.0.inner.capture_begin(stream, mode).map(|()| self.enter(capture_on(stream), 0))
+    }
+
+    fn capture_resume(
+        self,
+        stream: RawStream,
+        graph: RawGraph,
+        after: &[Dependency],
+        mode: CaptureMode,
+    ) -> Result<()> {
+        self.0.inner.capture_resume(stream, graph, after, mode)?;
+        self.enter(capture_on(stream), graph.0);
+        Ok(())
+    }
+
+    fn capture_end(self, stream: RawStream) -> Result<RawGraph> {
+        let resumed = self.strike(capture_on(stream)).filter(|graph| *graph != 0);
+        let was_counted =
+            resumed.map(|graph| self.strike(Resource::Graph(RawGraph(graph))).is_some());
+        match (self.0.inner.capture_end(stream), self.1.clone()) {
+            (Ok(graph), Ok(())) => {
+                // A graph that was resumed stays whose it was.
+                if was_counted != Some(false) {
+                    self.enter(Resource::Graph(graph), 0);
+                }
+                Ok(graph)
+            }
+            (Ok(graph), Err(injected)) => {
+                if self.0.inner.graph_destroy(graph).is_err() && was_counted != Some(false) {
+                    self.enter(Resource::Graph(graph), 0);
+                }
+                Err(injected)
+            }
+            (Err(error), verdict) => verdict.and(Err(error)),
+        }
+    }
+
+    fn swap_capture_mode(self, mode: CaptureMode) -> Result<CaptureMode> {
+        if USUAL_MODE.get() == Some(mode) {
+            USUAL_MODE.set(None);
+            let earlier = self.0.inner.swap_capture_mode(mode);
+            return self.1.and(earlier);
+        }
+        self.1?;
+        let earlier = self.0.inner.swap_capture_mode(mode)?;
+        USUAL_MODE.set(USUAL_MODE.get().or((earlier != mode).then_some(earlier)));
+        Ok(earlier)
+    }
+}
