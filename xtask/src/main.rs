@@ -1,3 +1,61 @@
-//! Development tasks.
+//! Development tasks, run as `cargo xtask TASK`. Each has a file of its own.
 
-fn main() {}
+mod kit;
+mod lint;
+mod package;
+mod ptx;
+mod test;
+mod tools;
+mod workspace;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Development tasks of graphloop.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Fetch the compilers and headers that the tests use, into .tools/ or $GRAPHLOOP_TOOLS
+    Tools {
+        /// Print the variables that name them, for `eval`
+        #[arg(long)]
+        env: bool,
+    },
+    /// Regenerate the checked-in PTX from its CUDA source
+    Ptx {
+        /// Change nothing, and fail if any is out of date
+        #[arg(long)]
+        check: bool,
+    },
+    /// Check formatting, lints, documentation and types
+    Lint,
+    /// Fetch the tools and run every test
+    Test {
+        /// Run only these steps
+        steps: Vec<String>,
+    },
+    /// Package the crates, and install and run the program from git
+    Package,
+    /// Build a folder that runs the tests and the benchmark on a GPU machine without Rust
+    GpuKit {
+        /// The folder [default: gpu-kit]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// Build without optimisation, which spoils the benchmark
+        #[arg(long)]
+        debug: bool,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Tools { env } => tools::run(env),
+        Task::Ptx { check } => ptx::run(check),
+        Task::Lint => lint::run(),
+        Task::Test { steps } => test::run(&steps),
+        Task::Package => package::run(),
+        Task::GpuKit { out, debug } => kit::run(out, debug),
+    }
+}

@@ -1,0 +1,4 @@
+# Every example.
+for program in "$KIT"/examples/*; do
+    check "example-${program##*/}" "$program"
+done

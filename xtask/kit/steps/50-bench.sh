@@ -1,0 +1,2 @@
+# The benchmark.
+show bench "$KIT/bin/graphloop" bench --backend cuda
