@@ -20,6 +20,7 @@ pub mod faults;
 mod gpu;
 mod graph;
 mod handles;
+pub mod hip;
 mod info;
 mod kernel;
 
@@ -35,3 +36,6 @@ pub use handles::{
 };
 pub use info::{BackendKind, Capabilities, DeviceInfo};
 pub use kernel::{HostCall, HostFn, HostKernel, Image, Launch, TWIN_SUFFIX};
+
+/// The text of `graphloop/device.cuh`, the header through which a kernel makes itself guardable.
+pub const DEVICE_HEADER: &str = include_str!("../include/graphloop/device.cuh");

@@ -18,7 +18,6 @@ impl Driver for Cuda {
             cuEventSynchronize cuEventElapsedTime,
         modules: cuModuleGetGlobal,
         capture: cuStreamGetCaptureInfo(CU_STREAM_CAPTURE_STATUS_ACTIVE, CU_STREAM_CAPTURE_STATUS_NONE)
-            cuStreamUpdateCaptureDependencies(CU_STREAM_SET_CAPTURE_DEPENDENCIES)
             cuThreadExchangeStreamCaptureMode,
         objects: cuUserObjectCreate(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
             cuGraphRetainUserObject(CU_GRAPH_USER_OBJECT_MOVE) cuUserObjectRelease,
@@ -156,6 +155,19 @@ impl Driver for Cuda {
 
     fn capture_frontier(&self, stream: RawStream) -> Result<Vec<Dependency>> {
         self.frontier(stream)
+    }
+
+    fn capture_set_frontier(&self, stream: RawStream, nodes: &[RawNode]) -> Result<()> {
+        let (_scope, first, count) = (self.enter()?, gpu::first(nodes).cast_mut(), nodes.len());
+        call!(
+            self,
+            cuStreamUpdateCaptureDependencies(
+                stream,
+                first,
+                count,
+                CU_STREAM_SET_CAPTURE_DEPENDENCIES
+            )
+        )
     }
 
     fn graph_create(&self) -> Result<RawGraph> {

@@ -3,8 +3,8 @@
 use super::Cuda;
 use super::nodes::Contents;
 use super::sys::*;
-use crate::gpu::{self, ArgumentPointers, call};
-use crate::{DriverError, NewNode, RawExec, RawGraph, RawNode, Result, UpdateOutcome, codes};
+use crate::gpu::{self, ArgumentPointers, at, call};
+use crate::{NewNode, RawExec, RawGraph, RawNode, Result, UpdateOutcome, codes};
 
 impl Cuda {
     pub(super) fn make_exec(&self, graph: RawGraph) -> Result<RawExec> {
@@ -90,10 +90,6 @@ impl Cuda {
             Err(error) => Err(at(node, error)),
         }
     }
-}
-
-fn at(node: RawNode, error: DriverError) -> DriverError {
-    DriverError { node: (node.0 != 0).then_some(node), ..error }
 }
 
 fn why_not_instantiated(result: i32) -> &'static str {

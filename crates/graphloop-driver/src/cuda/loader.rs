@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use super::sys::{Api, CUcontext, Status};
 use crate::codes::cuda_error;
 use crate::gpu::{self, call, code};
-use crate::{DriverError, Failure, Result};
+use crate::{DriverError, Result};
 
 const OLDEST: i32 = 12000;
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
@@ -39,13 +39,7 @@ fn load() -> Result<Api> {
     }
     let found = describe_version(version);
     if version < OLDEST {
-        let detail = format!("it is for {found}, and {} is needed", describe_version(OLDEST));
-        return Err(gpu::refusal(
-            "cuDriverGetVersion",
-            Failure::DriverTooOld,
-            "driver too old",
-            detail,
-        ));
+        return Err(gpu::too_old("cuDriverGetVersion", &found, &describe_version(OLDEST)));
     }
 
     let address = exported("cuGetProcAddress_v2")?;

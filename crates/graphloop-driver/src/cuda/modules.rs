@@ -33,16 +33,8 @@ impl Cuda {
     }
 
     pub(super) fn find_builtin(&self, kernel: Builtin, steering: bool) -> Result<RawFunction> {
-        let form = &self.builtins[usize::from(steering)];
-        if let Some(functions) = form.get() {
-            return Ok(functions[kernel as usize]);
-        }
-        let _loading = self.loading.lock();
-        let functions = match form.get() {
-            Some(functions) => *functions,
-            None => gpu::load_builtins(self, Image::Ptx(&control::ptx(steering, self.info.sm)))?,
-        };
-        Ok(form.get_or_init(|| functions)[kernel as usize])
+        let load = || gpu::load_builtins(self, Image::Ptx(&control::ptx(steering, self.info.sm)));
+        gpu::builtin(&self.builtins[usize::from(steering)], &self.loading, kernel, load)
     }
 
     /// Asks about a function. Launches also accept a `CUkernel` in its place, and queries do not.

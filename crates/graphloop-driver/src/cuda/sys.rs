@@ -9,6 +9,7 @@ use std::ffi::{c_char, c_void};
 
 pub use super::loader::api;
 use crate::gpu::declare::declare;
+pub use crate::gpu::declare::{Declared, Function, Struct};
 use crate::{
     Address, EdgeData, RawEvent, RawExec, RawFunction, RawGraph, RawModule, RawNode, RawStream,
 };

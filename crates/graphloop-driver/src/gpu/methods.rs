@@ -12,8 +12,7 @@ macro_rules! shared_methods {
         events: $event_create:ident($untimed:expr) $event_destroy:ident $event_record:ident
             $event_query:ident $event_synchronize:ident $event_elapsed:ident,
         modules: $module_global:ident,
-        capture: $capture_info:ident($active:path, $idle:path) $set_frontier:ident($replace:expr)
-            $swap_mode:ident,
+        capture: $capture_info:ident($active:path, $idle:path) $swap_mode:ident,
         objects: $object_create:ident($no_sync:expr) $graph_retain:ident($move:expr)
             $object_release:ident,
         executables: $exec_destroy:ident $exec_upload:ident $exec_launch:ident,
@@ -205,12 +204,6 @@ macro_rules! shared_methods {
                 $active => CaptureState::Active { id, graph },
                 _ => CaptureState::Invalidated,
             })
-        }
-
-        fn capture_set_frontier(&self, stream: RawStream, nodes: &[RawNode]) -> Result<()> {
-            let _scope = self.enter()?;
-            let first = gpu::first(nodes).cast_mut();
-            call!(self, $set_frontier(stream, first, nodes.len(), $replace))
         }
 
         fn swap_capture_mode(&self, mode: CaptureMode) -> Result<CaptureMode> {
