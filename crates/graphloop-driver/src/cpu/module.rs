@@ -156,7 +156,7 @@ impl Device {
 
     pub fn function_allow_shared(&self, function: RawFunction, bytes: u32) -> Answer<()> {
         valid(bytes <= MAX_SHARED, "a block has at most 227 KiB of shared memory")?;
-        self.function(function)?.shared_limit.store(bytes, Ordering::Relaxed);
+        self.function(function)?.shared_limit.fetch_max(bytes, Ordering::Relaxed);
         Ok(())
     }
 

@@ -168,8 +168,8 @@ impl Books<'_> {
 
     fn swap_capture_mode(self, mode: CaptureMode) -> Result<CaptureMode> {
         if USUAL_MODE.get() == Some(mode) {
-            USUAL_MODE.set(None);
             let earlier = self.0.inner.swap_capture_mode(mode);
+            USUAL_MODE.set(None);
             return self.1.and(earlier);
         }
         self.1?;
