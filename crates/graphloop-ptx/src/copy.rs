@@ -5,59 +5,11 @@ use std::collections::HashSet;
 use crate::SUFFIX;
 use crate::body::{Instruction, Statement, statements};
 use crate::effects::Symbols;
+use crate::exits::{Epilogue, Exits};
 use crate::guard::Additions;
 use crate::lex::{Lexer, is_name, offset};
 use crate::module::Function;
 use crate::opcode::{Effects, is_fusable};
-
-/// Where a twin's threads go when they are done.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Epilogue {
-    None,
-    Shared,
-    /// Each way out has its own. Were they to join, the assembler could hold the threads that
-    /// leave early at the join, while the others wait at a barrier for them to exit.
-    OnePerExit,
-}
-
-/// The instructions by which a thread leaves a kernel.
-pub struct Exits<'a> {
-    /// The labels that lead straight to a `ret` or an `exit`.
-    labels: HashSet<&'a str>,
-}
-
-impl<'a> Exits<'a> {
-    pub fn of(body: &'a str) -> Self {
-        let (mut labels, mut others, mut pending) = (HashSet::new(), Vec::new(), Vec::new());
-        for statement in statements(body).flatten() {
-            match statement {
-                Statement::Label(label) => pending.push(label),
-                Statement::Instruction(next) if next.leaves() && next.predicate.is_empty() => {
-                    labels.extend(pending.drain(..));
-                }
-                Statement::Instruction(_) => others.append(&mut pending),
-                _ => {}
-            }
-        }
-        labels.extend(pending);
-        // Two scopes may each have a label of one name.
-        for label in others {
-            labels.remove(label);
-        }
-        Self { labels }
-    }
-
-    pub fn count(body: &'a str) -> usize {
-        let exits = Self::of(body);
-        let is_exit = |s: &_| matches!(s, Statement::Instruction(one) if exits.include(one));
-        statements(body).flatten().filter(is_exit).count()
-    }
-
-    fn include(&self, instruction: &Instruction) -> bool {
-        let target = || Lexer::new(instruction.operands).next().unwrap_or_default();
-        instruction.leaves() || instruction.mnemonic == "bra" && self.labels.contains(target())
-    }
-}
 
 /// Appends functions to a module.
 pub struct Writer<'a> {
@@ -106,8 +58,8 @@ impl<'a> Writer<'a> {
             }
         }
         if epilogue != Epilogue::None {
-            // The last exit's epilogue comes first, where the body's end falls into it.
-            for number in (0..seen.max(1)).rev() {
+            // The body's end is a way out too, and falls into the first of these.
+            for number in (0..=seen).rev() {
                 self.text.extend([&label(number), ":\n", &self.additions.epilogue]);
             }
         }

@@ -24,6 +24,7 @@ mod body;
 mod copy;
 mod effects;
 mod error;
+mod exits;
 mod guard;
 mod lex;
 mod module;

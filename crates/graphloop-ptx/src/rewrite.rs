@@ -1,7 +1,10 @@
 //! Decides what twin each kernel can have, and puts the new module together.
 
-use crate::copy::{Epilogue, Exits, Writer};
+use std::collections::HashSet;
+
+use crate::copy::Writer;
 use crate::effects::{Symbol, Symbols};
+use crate::exits::Epilogue;
 use crate::guard::Additions;
 use crate::lex::{Lexer, is_name, line, offset};
 use crate::module::Module;
@@ -13,9 +16,6 @@ use crate::{Kernel, Options, PtxError, Rewritten, SUFFIX, TwinInfo, isa};
 /// The first GPU and the first ISA with `griddepcontrol`.
 const EARLY_SM: u32 = 90;
 const EARLY_ISA: (u32, u32) = (7, 8);
-
-/// Bounds the code that [`Epilogue::OnePerExit`] adds to a kernel.
-const MAX_EPILOGUES: usize = 16;
 
 /// Adds a twin for each kernel of `text` that can have one.
 ///
@@ -44,7 +44,7 @@ pub fn rewrite(text: &str, options: &Options) -> Result<Rewritten, PtxError> {
         let parameters = Parameters::read(function.parameters);
         let twin = judge.check(symbol, parameters.as_ref()).map(|()| {
             let early = judge.early_launch && !symbol.effects.contains(Effects::NO_EARLY);
-            let epilogue = epilogue(symbol.effects, body);
+            let epilogue = Epilogue::for_kernel(body, symbol.effects);
             twins.push((index, judge.edits(early), epilogue));
             TwinInfo { early, foldable: epilogue != Epilogue::None }
         });
@@ -130,18 +130,6 @@ fn obstacle(text: &str, module: &Module, symbols: &Symbols, options: &Options) -
     }
 }
 
-fn epilogue(effects: Effects, body: &str) -> Epilogue {
-    if effects.contains(Effects::NO_FOLD) {
-        Epilogue::None
-    } else if !effects.contains(Effects::SYNCS) {
-        Epilogue::Shared
-    } else if Exits::count(body) <= MAX_EPILOGUES {
-        Epilogue::OnePerExit
-    } else {
-        Epilogue::None
-    }
-}
-
 /// The device functions that `callers` can reach and that have any of `effects`.
 fn callees_with(effects: Effects, mut callers: Vec<usize>, symbols: &Symbols) -> Vec<usize> {
     let mut seen = vec![false; symbols.all.len()];
@@ -176,7 +164,7 @@ fn raised(text: &str, module: &Module) -> String {
 fn unread(text: &str, token: &str) -> Rewritten {
     let (line, token) = (line(text, token), excerpt(token));
     let reason = format!("its module has `{token}` on line {line}, which is not understood");
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     let kernels = (Lexer::new(text).zip(Lexer::new(text).skip(1)))
         .filter(|(before, name)| *before == ".entry" && is_name(name) && seen.insert(*name))
         .map(|(_, name)| Kernel { name: name.into(), parameters: None, twin: Err(reason.clone()) });
