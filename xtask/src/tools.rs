@@ -72,6 +72,16 @@ const HIP_CLANG: Tool = Tool {
     path: "bin/clang",
 };
 
+/// For the GPU kit alone, since it is of no use without a GPU.
+pub const SANITIZER: Tool = Tool {
+    variable: "GRAPHLOOP_KIT_SANITIZER",
+    folder: "sanitizer",
+    source: Source::Conda,
+    packages: "cuda-sanitizer-api=13.1",
+    path: "compute-sanitizer",
+};
+
+/// What the tests use.
 pub const ALL: &[Tool] = &[
     PYTHON,
     CUDA,
@@ -135,7 +145,7 @@ impl Tools {
             match tool.find().with_context(|| format!("cannot fetch {}", tool.folder))? {
                 Some(path) => found.push((tool.variable, path)),
                 None => eprintln!(
-                    "skipped: {} needs micromamba on PATH, so its tests will be skipped",
+                    "skipped: {} needs micromamba on PATH, so what uses it will be skipped",
                     tool.variable
                 ),
             }
