@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use crate::tools::{CUDA, SANITIZER, Tools};
+use crate::tools::{CUDA, HIP_HEADERS, SANITIZER, Tools};
 use crate::workspace::{Metadata, Run, Step, cargo, command, list, root, run_steps, text};
 
 const MAX_BYTES: u64 = 40 << 20;
@@ -139,7 +139,7 @@ fn hip_on_cuda(kit: &Kit) -> Result<()> {
         return Ok(());
     }
     let library = kit.metadata.scratch("kit")?.join("libhip_on_cuda.so");
-    Tools::fetch(&[CUDA])?.expose(command("bash"))?.arg(script).arg(&library).run()?;
+    Tools::fetch(&[CUDA, HIP_HEADERS])?.expose(command("bash"))?.arg(script).arg(&library).run()?;
     kit.add_stripped(&library, "lib/libhip_on_cuda.so")
 }
 

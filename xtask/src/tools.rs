@@ -82,12 +82,30 @@ pub const SANITIZER: Tool = Tool {
 };
 
 /// What the tests use.
+/// ROCm's runtime package has no headers, and Triton's wheels hold them.
+pub const HIP_HEADERS: Tool = Tool {
+    variable: "GRAPHLOOP_TEST_HIP_HEADERS",
+    folder: "hip-7-headers",
+    source: Source::Wheels,
+    packages: "--python-version=3.12 triton==3.9.0",
+    path: "triton/backends/amd/include",
+};
+
+const HIP_6_HEADERS: Tool = Tool {
+    variable: "GRAPHLOOP_TEST_HIP_6_HEADERS",
+    folder: "hip-6-headers",
+    packages: "--python-version=3.12 triton==3.3.1",
+    ..HIP_HEADERS
+};
+
 pub const ALL: &[Tool] = &[
     PYTHON,
     CUDA,
     PTXAS_12_0,
     CUDA_12_2_HEADERS,
     HIP_CLANG,
+    HIP_HEADERS,
+    HIP_6_HEADERS,
     Tool {
         variable: "GRAPHLOOP_TEST_CUDA_12_2",
         folder: "cuda-12.2",

@@ -1,0 +1,16 @@
+//! Holds the cuda and hip backends to the vendors' headers, compilers and runtimes, with no GPU.
+
+mod compilers;
+mod headers;
+mod loading;
+mod tools;
+
+use libtest_mimic::Arguments;
+
+fn main() {
+    if let Ok(task) = std::env::var(loading::TASK) {
+        return loading::child(&task);
+    }
+    let trials = [headers::trials(), compilers::trials(), loading::trials()];
+    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+}
