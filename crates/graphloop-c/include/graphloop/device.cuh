@@ -1,0 +1,1 @@
+../../../graphloop-driver/include/graphloop/device.cuh

@@ -1,0 +1,1 @@
+//! The C interface of graphloop, from which `include/graphloop/graphloop.h` is generated.
