@@ -1,1 +1,65 @@
-//! Records GPU work with its loops and branches.
+//! Records GPU work with its loops and branches, and replays it without the host deciding each
+//! step.
+//!
+//! A graph does exactly what its closures do when they run directly, with the host reading each
+//! condition. Outside a capture, the same calls do run directly.
+//!
+//! ```
+//! use graphloop::{Device, Grid, Loop, Profile, Source, Stop};
+//!
+//! # fn main() -> graphloop::Result<()> {
+//! // The cpu backend runs closures as kernels. On a GPU, give the source `.ptx(...)`.
+//! let device = Device::cpu(Profile::Cuda12_8);
+//! let source = Source::new().host("double", |launch| {
+//!     let x = &launch.slice::<f32>(0)?[0];
+//!     x.set(2.0 * x.get());
+//!     Ok(())
+//! });
+//! let double = device.load(&source)?.kernel("double")?;
+//! let stream = device.stream()?;
+//! let x = stream.upload(&[1.0f32])?;
+//!
+//! let graph = stream.capture(|s| {
+//!     s.while_loop("grow", x.less(1000.0), Loop::capped(100), |s| {
+//!         // SAFETY: the kernel takes one pointer to a float.
+//!         unsafe { s.launch(&double, Grid::new(1, 1), &[&x]) }
+//!     })?;
+//!     Ok(())
+//! })?;
+//!
+//! let report = graph.launch(&stream)?.wait()?;
+//! assert_eq!((report.loops[0].iterations, report.loops[0].stop), (10, Stop::Condition));
+//! assert_eq!(stream.read(&x)?, [1024.0]);
+//! # Ok(()) }
+//! ```
+//!
+//! Two things are outside that promise: kernels that are not deterministic themselves (float
+//! atomics), and a body's effects on the host, such as swapping two buffers, which happen once, at
+//! recording.
+
+mod build;
+mod capture;
+mod condition;
+mod device;
+mod error;
+#[doc(hidden)]
+pub mod internal;
+mod location;
+mod options;
+mod plan;
+mod program;
+mod run;
+pub mod testing;
+mod trace;
+
+pub use bytemuck::Pod;
+pub use capture::Capture;
+pub use condition::{Condition, Integer, Scalar};
+pub use device::{
+    Arg, Backend, Buffer, Device, Features, Grid, GuardArg, HostLaunch, Kernel, Module, Profile,
+    Source, Stream,
+};
+pub use error::{Error, ErrorKind, Result};
+pub use options::{Loop, Lowering, Options};
+pub use plan::{ConstructKind, Plan, PlanEntry};
+pub use run::{BranchReport, Cancel, Graph, LaunchOptions, LoopReport, Report, Run, Stop, Update};

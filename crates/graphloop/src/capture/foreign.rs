@@ -1,0 +1,81 @@
+//! Control flow inside a capture that other code began: recorded apart, then added to their graph.
+
+use graphloop_driver::{CaptureMode, CaptureState, Dependency, EdgeData, RawGraph, RawNode};
+
+use super::Recorder;
+use crate::location::Location;
+use crate::{Error, Options, Result, Stream, build};
+
+/// Records `body` and adds it to the capture that `outer` is in.
+///
+/// It is recorded on `side` if there is one. Otherwise the outer capture is ended and then resumed,
+/// so that `body` can use `outer` itself; that gives the capture a new id.
+pub(crate) fn embed(
+    outer: &Stream,
+    side: Option<&Stream>,
+    options: &Options,
+    location: &Location,
+    body: &mut dyn FnMut(&Stream) -> Result<()>,
+) -> Result<()> {
+    Recorder::blame("capture", location, || {
+        let (device, driver) = (outer.device(), outer.device().driver());
+        let CaptureState::Active { graph, .. } = driver.capture_state(outer.raw())? else {
+            return Err(Error::capture("the surrounding capture is broken or has ended"));
+        };
+        let frontier = driver.capture_frontier(outer.raw())?;
+        let mut record_on = |stream: &Stream| {
+            device.check_same("the side stream", stream.device())?;
+            stream.begin_capture(options)?.record(&mut *body, location)?.end(location)
+        };
+        let before: Vec<_> = frontier.iter().map(|dependency| dependency.node).collect();
+        let add =
+            |program| device.relaxed(|| build::embed(device, program, options, graph, &before));
+
+        if let Some(side) = side {
+            let program = record_on(side)?;
+            if driver.capture_frontier(outer.raw())? != frontier {
+                let cause = "a body enqueued work on the outer stream, outside its loop or branch";
+                return Err(Error::capture(cause).remedy("Use the stream that the body was given."));
+            }
+            return Ok(driver.capture_set_frontier(outer.raw(), &add(program)?)?);
+        }
+        let mut paused = Paused::new(outer, graph, before.clone())?;
+        paused.after = add(record_on(outer)?)?;
+        paused.resume()
+    })
+}
+
+/// Someone else's capture, which goes on when this is dropped, whatever happened meanwhile.
+struct Paused<'a> {
+    stream: &'a Stream,
+    graph: Option<RawGraph>,
+    after: Vec<RawNode>,
+}
+
+impl<'a> Paused<'a> {
+    fn new(stream: &'a Stream, graph: RawGraph, after: Vec<RawNode>) -> Result<Self> {
+        if !stream.device().can().capture_to_graph {
+            let cause = "this driver cannot add a loop or a branch to a capture that other code \
+                         began: that needs CUDA 12.3";
+            return Err(Error::unsupported(cause).remedy("Let graphloop begin the capture."));
+        }
+        stream.device().driver().capture_end(stream.raw())?;
+        Ok(Self { stream, graph: Some(graph), after })
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        let Some(graph) = self.graph.take() else { return Ok(()) };
+        let data = EdgeData::default();
+        let after: Vec<_> = self.after.iter().map(|&node| Dependency { node, data }).collect();
+        // Its own mode cannot be asked for, and this one forbids nothing that it allowed.
+        let driver = self.stream.device().driver();
+        Ok(driver.capture_resume(self.stream.raw(), graph, &after, CaptureMode::Relaxed)?)
+    }
+}
+
+impl Drop for Paused<'_> {
+    fn drop(&mut self) {
+        let resumed = self.resume();
+        self.stream.device().note_background(resumed);
+    }
+}

@@ -1,0 +1,157 @@
+//! Recording a stream's work as a program.
+
+mod control;
+mod direct;
+pub(crate) mod foreign;
+mod recorder;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+pub(crate) use recorder::Recorder;
+
+use crate::location::Location;
+use crate::program::Program;
+use crate::trace::{Stage, stage};
+use crate::{Graph, Options, Result, Stream, Update};
+
+/// A recording under way, for code that cannot be one closure. It belongs to the thread that began
+/// it. Dropping it discards the recording and leaves the stream usable.
+#[must_use = "dropping a capture discards it"]
+pub struct Capture {
+    recorder: Arc<Recorder>,
+    options: Options,
+    _stage: Stage,
+    _on_one_thread: PhantomData<*const ()>,
+}
+
+impl Capture {
+    /// Ends the recording and builds its graph.
+    ///
+    /// # Errors
+    ///
+    /// The first error of the recording, even if the caller ignored it then; or that of the build.
+    #[track_caller]
+    pub fn finish(self) -> Result<Graph> {
+        let location = Location::caller();
+        let (device, options) = (self.recorder.stream().device().clone(), self.options.clone());
+        let program = self.end(&location)?;
+        Recorder::blame("build", &location, || Graph::new(&device, program, options))
+    }
+
+    /// Ends the recording and makes it the new work of `graph`, which keeps its own options.
+    ///
+    /// # Errors
+    ///
+    /// As [`Graph::update`].
+    #[track_caller]
+    pub fn finish_update(self, graph: &Graph) -> Result<Update> {
+        let location = Location::caller();
+        let device = self.recorder.stream().device().clone();
+        let program = self.end(&location)?;
+        Recorder::blame("update", &location, || {
+            device.check_same("the graph", graph.device())?;
+            graph.replace(program)
+        })
+    }
+
+    /// Runs `body` as part of the recording.
+    fn record(
+        self,
+        mut body: impl FnMut(&Stream) -> Result<()>,
+        location: &Location,
+    ) -> Result<Self> {
+        self.recorder.attempt(location, || body(self.recorder.stream()))?;
+        Ok(self)
+    }
+
+    fn end(self, location: &Location) -> Result<Program> {
+        self.recorder.finish(location)
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        self.recorder.close();
+    }
+}
+
+impl fmt::Debug for Capture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Capture({:?})", self.recorder.stream())
+    }
+}
+
+/// Recording.
+impl Stream {
+    /// Records all that `body` enqueues on this stream, through any library, and builds a graph.
+    ///
+    /// # Errors
+    ///
+    /// The first error of the recording, even if `body` ignored it; or that of the build. The
+    /// stream is usable afterwards, as it is after a panic.
+    #[track_caller]
+    pub fn capture(&self, body: impl FnMut(&Stream) -> Result<()>) -> Result<Graph> {
+        self.capture_with(&Options::new(), body)
+    }
+
+    /// As [`capture`](Self::capture), with options.
+    ///
+    /// # Errors
+    ///
+    /// Also if the lowering that was asked for cannot be had.
+    #[track_caller]
+    pub fn capture_with(
+        &self,
+        options: &Options,
+        body: impl FnMut(&Stream) -> Result<()>,
+    ) -> Result<Graph> {
+        self.record(options, body)?.finish()
+    }
+
+    /// Begins a recording that [`Capture::finish`] ends. There is no closure to warm up with, so
+    /// call [`warm_up`](Self::warm_up) beforehand if you need it.
+    ///
+    /// # Errors
+    ///
+    /// If this is the legacy default stream, or it is being captured already.
+    #[track_caller]
+    pub fn begin_capture(&self, options: &Options) -> Result<Capture> {
+        let (location, stage) = (Location::caller(), stage!("capture"));
+        let recorder = Recorder::blame("capture", &location, || Recorder::open(self, &location))?;
+        Ok(Capture {
+            recorder,
+            options: options.clone(),
+            _stage: stage,
+            _on_one_thread: PhantomData,
+        })
+    }
+
+    /// Fails if other code has broken the capture since the last call to this library, and names
+    /// this point in the error. Outside a capture it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the capture is broken.
+    #[track_caller]
+    pub fn checkpoint(&self, label: &str) -> Result<()> {
+        let location = Location::caller();
+        match Recorder::blame("checkpoint", &location, || Recorder::of(self))? {
+            Some(recorder) => recorder.checkpoint(label, &location),
+            None => Ok(()),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn record(
+        &self,
+        options: &Options,
+        mut body: impl FnMut(&Stream) -> Result<()>,
+    ) -> Result<Capture> {
+        if options.warm_up {
+            self.warm_up(&mut body)?;
+        }
+        self.begin_capture(options)?.record(body, &Location::caller())
+    }
+}

@@ -1,0 +1,208 @@
+//! Kernels, their arguments and their launch.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use bytemuck::Pod;
+use graphloop_driver::control::Guard;
+use graphloop_driver::{Launch, RawFunction};
+use smallvec::SmallVec;
+
+use super::buffer::Memory;
+use super::{Buffer, Module, Stream};
+use crate::capture::Recorder;
+use crate::location::Location;
+use crate::{Error, Result};
+
+/// Dynamic shared memory beyond this must be asked for.
+const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
+
+/// A kernel of a [`Module`], which it keeps loaded.
+#[derive(Clone)]
+pub struct Kernel(pub(crate) Arc<KernelData>);
+
+pub(crate) struct KernelData {
+    pub module: Module,
+    pub name: String,
+    pub function: RawFunction,
+    /// The size of each parameter, where the PTX or the driver tells.
+    pub parameters: Option<Vec<usize>>,
+    /// Otherwise, the sizes of the first recorded launch's arguments.
+    pub launched_with: OnceLock<Vec<usize>>,
+    pub twin: std::result::Result<TwinKernel, String>,
+}
+
+/// A kernel's guardable form.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TwinKernel {
+    pub function: RawFunction,
+    pub max_threads: u32,
+    /// Whether it may be launched early.
+    pub early: bool,
+    /// Whether it can do a gate's work when it ends.
+    pub foldable: bool,
+}
+
+impl Kernel {
+    /// Its name in the module.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Why it has no guardable twin, if it has none. The guard macro can still make it guardable.
+    pub fn why_not_guardable(&self) -> Option<&str> {
+        self.0.twin.as_ref().err().map(String::as_str)
+    }
+
+    fn check_arguments(&self, args: &[&[u8]]) -> Result<()> {
+        let Some(sizes) = &self.0.parameters else { return Ok(()) };
+        let name = self.name();
+        if sizes.len() != args.len() {
+            let (wanted, given) = (sizes.len(), args.len());
+            return Err(Error::invalid(format!("{name} takes {wanted} arguments, not {given}")));
+        }
+        match sizes.iter().zip(args).enumerate().find(|(_, (size, arg))| **size != arg.len()) {
+            None => Ok(()),
+            Some((index, (size, arg))) => Err(Error::invalid(format!(
+                "argument {index} of {name} has {} bytes, and the kernel takes {size}",
+                arg.len()
+            ))
+            .remedy("Give literals their type: `1.0f32`, `n as u32`.")),
+        }
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({})", self.name())
+    }
+}
+
+/// The dimensions of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    blocks: [u32; 3],
+    threads: [u32; 3],
+    shared_bytes: u32,
+}
+
+impl Grid {
+    /// `blocks` blocks of `threads` threads.
+    pub fn new(blocks: u32, threads: u32) -> Self {
+        Self::new_3d([blocks, 1, 1], [threads, 1, 1])
+    }
+
+    /// The same in three dimensions.
+    pub fn new_3d(blocks: [u32; 3], threads: [u32; 3]) -> Self {
+        Self { blocks, threads, shared_bytes: 0 }
+    }
+
+    /// Enough blocks of `threads` threads for one thread an element, and at least one block.
+    pub fn covering(elements: usize, threads: u32) -> Self {
+        let blocks = elements.div_ceil(threads.max(1) as usize).max(1);
+        // Too many blocks stay too many, so the launch is refused rather than cut short.
+        Self::new(blocks.try_into().unwrap_or(u32::MAX), threads)
+    }
+
+    /// Gives each block this much dynamic shared memory.
+    #[must_use]
+    pub fn shared_bytes(self, shared_bytes: u32) -> Self {
+        Self { shared_bytes, ..self }
+    }
+}
+
+pub(crate) mod sealed {
+    pub trait Passed {
+        fn bytes(&self) -> &[u8];
+
+        fn memory(&self) -> Option<&std::sync::Arc<super::Memory>> {
+            None
+        }
+    }
+}
+
+/// A kernel argument: plain data by value, a [`Buffer`] as its address, or [`GuardArg`].
+pub trait Arg: sealed::Passed {}
+
+impl<T: Pod> Arg for T {}
+impl<T: Pod> sealed::Passed for T {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::bytes_of(self)
+    }
+}
+
+impl<T> Arg for Buffer<T> {}
+impl<T> sealed::Passed for Buffer<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::bytes_of(&self.address)
+    }
+
+    fn memory(&self) -> Option<&Arc<Memory>> {
+        Some(&self.memory)
+    }
+}
+
+/// The argument for the `graphloop::Guard` parameter of a kernel that uses the guard macro of
+/// `graphloop/device.cuh`.
+#[derive(Clone, Copy, Debug)]
+pub struct GuardArg;
+
+impl Arg for GuardArg {}
+impl sealed::Passed for GuardArg {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::bytes_of(&Guard::MARKER)
+    }
+}
+
+impl Stream {
+    /// Enqueues a kernel. A graph that records it keeps its module and its buffers alive.
+    ///
+    /// # Errors
+    ///
+    /// If the dimensions are out of range, something is of another device, or the arguments differ
+    /// from the parameters in number or size, where those are known.
+    ///
+    /// # Safety
+    ///
+    /// The arguments are of the types that the kernel takes, it stays within their memory, and it
+    /// races with no other work.
+    #[track_caller]
+    pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &[&dyn Arg]) -> Result<()> {
+        self.enqueue("launch", &Location::caller(), |recorder| {
+            let bytes: SmallVec<[&[u8]; 16]> = args.iter().map(|arg| arg.bytes()).collect();
+            kernel.check_arguments(&bytes)?;
+            self.claim(recorder, kernel, args)?;
+
+            let (driver, function) = (self.device().driver(), kernel.0.function);
+            let Grid { blocks, threads, shared_bytes } = grid;
+            if shared_bytes > DEFAULT_SHARED_BYTES {
+                driver.function_allow_shared(function, shared_bytes)?;
+            }
+            let launch =
+                Launch { function, grid: blocks, block: threads, shared_bytes, args: &bytes };
+            driver.launch(self.raw(), &launch).map_err(|error| match error.failure {
+                graphloop_driver::Failure::CaptureInvalidated => error.into(),
+                _ => Error::from(error).because(format!(
+                    "launching {} with {blocks:?} blocks of {threads:?} threads and \
+                     {shared_bytes} bytes of shared memory",
+                    kernel.name()
+                )),
+            })
+        })
+    }
+
+    /// Checks the devices of a launch's kernel and buffers, and keeps them for the graph.
+    fn claim(&self, recorder: Option<&Recorder>, kernel: &Kernel, args: &[&dyn Arg]) -> Result<()> {
+        let memories = || args.iter().filter_map(|arg| arg.memory());
+        self.device().check_same("the kernel", kernel.0.module.device())?;
+        memories().try_for_each(|memory| self.device().check_same("a buffer", &memory.device))?;
+        if let Some(recorder) = recorder {
+            kernel
+                .0
+                .launched_with
+                .get_or_init(|| args.iter().map(|arg| arg.bytes().len()).collect());
+            recorder.keep_launch(kernel, memories().map(|memory| memory.clone() as _));
+        }
+        Ok(())
+    }
+}

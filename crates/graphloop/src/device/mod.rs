@@ -1,0 +1,193 @@
+//! Devices, and all that a whole program needs of them: streams, buffers, modules and launches.
+
+mod buffer;
+mod image;
+mod kernel;
+mod module;
+mod open;
+mod owned;
+mod source;
+mod stream;
+mod transfer;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use graphloop_driver::{BackendKind, Capabilities, CaptureMode, DeviceInfo, Driver, RawFunction};
+use parking_lot::Mutex;
+
+pub use buffer::Buffer;
+pub(crate) use kernel::sealed::Passed;
+pub use kernel::{Arg, Grid, GuardArg, Kernel};
+pub(crate) use kernel::{KernelData, TwinKernel};
+pub use module::Module;
+pub use open::{Backend, Profile};
+pub(crate) use owned::{Owned, release_deferred};
+pub use source::{HostLaunch, Source};
+pub use stream::Stream;
+
+use crate::capture::Recorder;
+use crate::{Error, Lowering, Result};
+
+/// A GPU, or the cpu backend's stand-in for one. Clones are the same device.
+#[derive(Clone)]
+pub struct Device {
+    shared: Arc<Shared>,
+    why: Option<Arc<str>>,
+}
+
+pub(crate) struct Shared {
+    driver: Arc<dyn Driver>,
+    /// The captures that are open on any thread.
+    pub recorders: Mutex<Vec<Arc<Recorder>>>,
+    /// Kernels loaded elsewhere whose PTX was handed over.
+    pub adopted: Mutex<HashMap<RawFunction, Weak<KernelData>>>,
+    background_error: Mutex<Option<Error>>,
+}
+
+/// What a device's driver can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Features {
+    /// IF and WHILE nodes (CUDA 12.4).
+    pub conditional_nodes: bool,
+    /// SWITCH nodes (CUDA 12.8).
+    pub switch_nodes: bool,
+    /// Nodes that a kernel can enable and disable (CUDA 12.4).
+    pub device_updatable_nodes: bool,
+    /// A kernel can start before the previous one has finished (CUDA 12.3 and sm_90).
+    pub early_launch: bool,
+    /// A graph can be updated in place.
+    pub update_in_place: bool,
+}
+
+impl Device {
+    pub(crate) fn from_driver(driver: Arc<dyn Driver>) -> Self {
+        let shared = Shared {
+            driver,
+            recorders: Mutex::default(),
+            adopted: Mutex::default(),
+            background_error: Mutex::default(),
+        };
+        Self { shared: Arc::new(shared), why: None }
+    }
+
+    /// The backend that it belongs to.
+    pub fn backend(&self) -> Backend {
+        match self.info().backend {
+            BackendKind::Cuda => Backend::Cuda,
+            BackendKind::Hip => Backend::Hip,
+            BackendKind::Cpu => Backend::Cpu,
+        }
+    }
+
+    /// Its number within that backend.
+    pub fn ordinal(&self) -> usize {
+        self.info().ordinal
+    }
+
+    /// The product's name.
+    pub fn name(&self) -> &str {
+        &self.info().name
+    }
+
+    /// The driver and its version, for people.
+    pub fn driver_version(&self) -> &str {
+        &self.info().driver
+    }
+
+    /// Why [`Device::auto`] took this device, if it did.
+    pub fn why(&self) -> Option<&str> {
+        self.why.as_deref()
+    }
+
+    /// What its driver can do.
+    pub fn features(&self) -> Features {
+        let can = self.can();
+        Features {
+            conditional_nodes: can.conditional_nodes,
+            switch_nodes: can.switch_nodes,
+            device_updatable_nodes: can.switchable_nodes,
+            early_launch: can.early_launch,
+            update_in_place: can.update,
+        }
+    }
+
+    /// Whether the driver has what a lowering needs. A body may still rule it out.
+    pub fn allows(&self, lowering: Lowering) -> bool {
+        let can = self.can();
+        match lowering {
+            Lowering::Native => can.conditional_nodes,
+            Lowering::Switched => can.conditional_nodes && can.switchable_nodes,
+            Lowering::Auto | Lowering::Guarded | Lowering::Host => true,
+        }
+    }
+
+    /// Takes the first failure that had no caller to go to: of a release when something was
+    /// dropped, or of tuning. Each is also logged through `tracing`.
+    pub fn take_background_error(&self) -> Option<Error> {
+        self.shared.background_error.lock().take()
+    }
+
+    pub(crate) fn note_background<T, E: Into<Error>>(
+        &self,
+        result: std::result::Result<T, E>,
+    ) -> Option<T> {
+        let note = |error: E| {
+            let error = error.into();
+            tracing::warn!(target: "graphloop", %error, "a call with no caller failed");
+            self.shared.background_error.lock().get_or_insert(error);
+        };
+        result.map_err(note).ok()
+    }
+
+    pub(crate) fn driver(&self) -> &Arc<dyn Driver> {
+        &self.shared.driver
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    pub(crate) fn info(&self) -> &DeviceInfo {
+        self.shared.driver.info()
+    }
+
+    pub(crate) fn can(&self) -> Capabilities {
+        self.info().capabilities
+    }
+
+    /// Runs calls that touch no captured stream, but that an open capture would otherwise forbid.
+    pub(crate) fn relaxed<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        let earlier = self.driver().swap_capture_mode(CaptureMode::Relaxed)?;
+        let result = calls();
+        let restored = self.driver().swap_capture_mode(earlier);
+        let value = result?;
+        restored?;
+        Ok(value)
+    }
+
+    /// Refuses `what` if it belongs to `other`, and that is another device.
+    pub(crate) fn check_same(&self, what: &str, other: &Device) -> Result<()> {
+        if self == other {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("{what} belongs to another device: {other:?}, not {self:?}"))
+            .remedy("Make a graph's streams, buffers and modules on one device."))
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} device {} ({})", self.backend(), self.ordinal(), self.name())
+    }
+}

@@ -1,0 +1,144 @@
+//! What the project's own bindings, benchmark and tests need beyond the public interface.
+//!
+//! Nothing here is part of that interface: it may change in any release.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+pub use graphloop_driver as driver;
+use graphloop_driver::{CaptureState, Driver};
+
+use crate::capture::{Recorder, foreign};
+use crate::location::Location;
+use crate::{
+    Buffer, Device, Error, ErrorKind, Graph, LaunchOptions, Loop, Options, Result, Run, Stream,
+};
+
+/// A device over any implementation of the driver trait.
+pub fn device_from_driver(driver: Arc<dyn Driver>) -> Device {
+    Device::from_driver(driver)
+}
+
+/// A device's driver.
+///
+/// # Safety
+///
+/// The caller keeps the promises that the driver crate states.
+pub unsafe fn driver_of(device: &Device) -> Arc<dyn Driver> {
+    device.driver().clone()
+}
+
+/// The driver's handle of a kernel.
+pub fn function_of(kernel: &crate::Kernel) -> driver::RawFunction {
+    kernel.0.function
+}
+
+/// Runs `work` with `file:line` as the caller of every library call in it.
+pub fn with_location<T>(file: &str, line: u32, work: impl FnOnce() -> T) -> T {
+    Location { file: file.to_owned().into(), line }.scope(work)
+}
+
+/// An error of a binding's own. As with any other, this thread's capture fails with it.
+#[track_caller]
+pub fn fail(kind: ErrorKind, action: &'static str, cause: String) -> Error {
+    let failed = Recorder::blame(action, &Location::caller(), || Err(Error::new(kind, cause)));
+    failed.unwrap_or_else(|error| error)
+}
+
+/// A buffer whose address is taken to be the device's without asking the driver: host arrays on
+/// the cpu backend.
+///
+/// # Safety
+///
+/// As [`Buffer::from_raw`], and the device's kernels can use the address.
+pub unsafe fn vouched_buffer<T: Pod>(
+    device: &Device,
+    address: u64,
+    len: usize,
+    owner: impl Any + Send + Sync,
+) -> Buffer<T> {
+    Buffer::wrap(device, address, len, true, Box::new(owner))
+}
+
+/// The same memory as elements of another type.
+pub fn cast<T: Pod, U: Pod>(buffer: &Buffer<T>) -> Buffer<U> {
+    buffer.cast()
+}
+
+/// A kernel argument whose size is only known at run time.
+#[derive(Debug)]
+pub struct BytesArg<'a>(pub &'a [u8]);
+
+impl crate::Arg for BytesArg<'_> {}
+impl crate::device::Passed for BytesArg<'_> {
+    fn bytes(&self) -> &[u8] {
+        self.0
+    }
+}
+
+/// Who is capturing a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Captured {
+    /// Nobody.
+    No,
+    /// This library, on this thread.
+    ByUs,
+    /// Other code.
+    ByOthers,
+}
+
+/// Says who is capturing a stream.
+pub fn captured(stream: &Stream) -> Result<Captured> {
+    if Recorder::begun_on(stream).is_some() {
+        return Ok(Captured::ByUs);
+    }
+    let idle = stream.device().driver().capture_state(stream.raw())? == CaptureState::Idle;
+    Ok(if idle { Captured::No } else { Captured::ByOthers })
+}
+
+/// Records `body` and adds it to the capture that other code began on `outer`: on `side` if there
+/// is one, and otherwise on `outer`, whose capture is ended meanwhile and resumed under a new id.
+#[track_caller]
+pub fn embed(
+    outer: &Stream,
+    side: Option<&Stream>,
+    options: &Options,
+    mut body: impl FnMut(&Stream) -> Result<()>,
+) -> Result<()> {
+    foreign::embed(outer, side, options, &Location::caller(), &mut body)
+}
+
+/// Adds a graph without control flow to this thread's capture of `stream`, as one segment, and
+/// takes ownership of it whatever the result.
+///
+/// # Safety
+///
+/// `graph` is a live graph of the stream's driver that nothing else owns.
+#[track_caller]
+pub unsafe fn adopt_segment(stream: &Stream, graph: driver::RawGraph) -> Result<()> {
+    let (device, location) = (stream.device(), Location::caller());
+    let graph = crate::device::Owned::new(device, graph);
+    let recorded = Arc::new(crate::program::Recorded { graph, kernels: Default::default() });
+    let recorder =
+        Recorder::begun_on(stream).ok_or_else(|| Error::capture("no capture is open"))?;
+    recorder.attempt(&location, || recorder.splice(&recorded.items()?, &location))
+}
+
+/// Launches a graph. While the host waits for the device, it calls `interrupted` every few
+/// milliseconds, and cancels the graph's launches when that returns true.
+#[track_caller]
+pub fn launch_interruptibly(
+    graph: &Graph,
+    stream: &Stream,
+    options: &LaunchOptions,
+    interrupted: &mut dyn FnMut() -> bool,
+) -> Result<Run> {
+    graph.launch_interruptibly(stream, options, Some(interrupted))
+}
+
+/// Dictates how a loop is unrolled, under the lowerings that unroll: `first` passes once, and then
+/// `repeat` at a time.
+pub fn with_stretches(limits: Loop, first: u32, repeat: u32) -> Loop {
+    Loop { stretches: Some((first, repeat)), ..limits }
+}

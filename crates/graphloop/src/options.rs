@@ -1,0 +1,166 @@
+//! What a user can ask of a capture and of a loop.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Buffer, Error};
+
+/// The form in which a loop or a branch runs. All give the same bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Lowering {
+    /// The fastest of the others, construct by construct.
+    #[default]
+    Auto,
+    /// One conditional node and a control kernel. Needs CUDA 12.4.
+    Native,
+    /// The body is unrolled, and its kernels leave at once when they are not wanted. Needs
+    /// guardable kernels.
+    Guarded,
+    /// The body is unrolled, and a control kernel disables the nodes that are not wanted. Needs
+    /// CUDA 12.4.
+    Switched,
+    /// The host polls pinned memory and launches the next piece. Runs anywhere, but a launch
+    /// returns only once the last decision is made.
+    Host,
+}
+
+impl Lowering {
+    /// Every lowering, `Auto` first.
+    pub const ALL: &[Self] = &[Self::Auto, Self::Native, Self::Guarded, Self::Switched, Self::Host];
+
+    /// Its name: `auto`, `native`, `guarded`, `switched` or `host`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Native => "native",
+            Self::Guarded => "guarded",
+            Self::Switched => "switched",
+            Self::Host => "host",
+        }
+    }
+}
+
+impl fmt::Display for Lowering {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Lowering {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        by_name("lowering", name, Self::ALL, Self::name)
+    }
+}
+
+/// Finds the value of an enum that has this name.
+pub(crate) fn by_name<T: Copy>(
+    what: &str,
+    name: &str,
+    all: &[T],
+    name_of: fn(T) -> &'static str,
+) -> Result<T, Error> {
+    all.iter().copied().find(|&value| name_of(value) == name).ok_or_else(|| {
+        let names: Vec<_> = all.iter().copied().map(name_of).collect();
+        Error::invalid(format!("{name:?} is not a {what}: choose from {}", names.join(", ")))
+    })
+}
+
+/// How a capture becomes a graph.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) lowering: Lowering,
+    pub(crate) device_only: bool,
+    pub(crate) warm_up: bool,
+    pub(crate) tuning: bool,
+    pub(crate) profiling: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            lowering: Lowering::Auto,
+            device_only: false,
+            warm_up: false,
+            tuning: true,
+            profiling: false,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults: `auto`, with tuning.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Asks for one lowering. A construct that cannot have it is an error, except that a loop
+    /// around another loop is never unrolled, and so stays `native` under `guarded` and `switched`.
+    #[must_use]
+    pub fn lowering(self, lowering: Lowering) -> Self {
+        Self { lowering, ..self }
+    }
+
+    /// Makes it an error if the host would have to decide anything during a launch.
+    #[must_use]
+    pub fn device_only(self, device_only: bool) -> Self {
+        Self { device_only, ..self }
+    }
+
+    /// Runs the closure once before recording it, as [`Stream::warm_up`](crate::Stream::warm_up)
+    /// does. Off by default, since that changes your data.
+    #[must_use]
+    pub fn warm_up(self, warm_up: bool) -> Self {
+        Self { warm_up, ..self }
+    }
+
+    /// Whether `auto` tries other plans on the graph's first launches and keeps the fastest. On by
+    /// default. Until it has settled, a launch may allocate.
+    #[must_use]
+    pub fn tuning(self, tuning: bool) -> Self {
+        Self { tuning, ..self }
+    }
+
+    /// Adds each construct's time to the reports, for two more control kernels an entry.
+    #[must_use]
+    pub fn profiling(self, profiling: bool) -> Self {
+        Self { profiling, ..self }
+    }
+}
+
+/// The limits of a loop.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub(crate) cap: Option<u64>,
+    pub(crate) expected: Option<u64>,
+    pub(crate) counter: Option<Buffer<i64>>,
+    /// Passes before and inside the repeated node, where a test or benchmark dictates them.
+    pub(crate) stretches: Option<(u32, u32)>,
+}
+
+impl Loop {
+    /// A loop that makes at most `cap` passes each time that control enters it.
+    pub fn capped(cap: u64) -> Self {
+        Self { cap: Some(cap), ..Self::unbounded() }
+    }
+
+    /// A loop that only its condition or a cancel ends.
+    pub fn unbounded() -> Self {
+        Self { cap: None, expected: None, counter: None, stretches: None }
+    }
+
+    /// Hints at the usual number of passes. It affects speed alone.
+    #[must_use]
+    pub fn expect(self, passes: u64) -> Self {
+        Self { expected: Some(passes), ..self }
+    }
+
+    /// Keeps the number of this entry's finished passes in a one-element buffer, so the body reads
+    /// 0 in its first pass.
+    #[must_use]
+    pub fn counter(self, counter: &Buffer<i64>) -> Self {
+        Self { counter: Some(counter.clone()), ..self }
+    }
+}

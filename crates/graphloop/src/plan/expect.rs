@@ -1,0 +1,59 @@
+//! What a construct is expected to do: how many passes a loop makes, which arm a branch takes.
+
+use graphloop_driver::control::loop_tally;
+
+use crate::program::{Control, Site};
+
+/// Trip counts that a loop of which nothing is known must do well on.
+const ANY_TRIPS: [f64; 5] = [1.0, 3.0, 10.0, 30.0, 300.0];
+
+/// The tallies of some real launches.
+#[derive(Default)]
+pub(crate) struct Learnt {
+    pub launches: Vec<Vec<u64>>,
+}
+
+pub(super) struct Expectation {
+    /// Passes, or arms, each with its weight.
+    pub outcomes: Vec<(f64, f64)>,
+    /// Whether they come from a hint or from launches.
+    pub known: bool,
+}
+
+impl Expectation {
+    pub fn of(site: &Site, learnt: &Learnt) -> Self {
+        let tallies = learnt.launches.iter().map(|tallies| &tallies[site.tally..]);
+        let Some(limits) = site.head().limits() else {
+            let arms = 0..site.head().arms();
+            let taken =
+                |arm: usize| tallies.clone().map(|tallies| tallies[arm] as f64).sum::<f64>();
+            let known = arms.clone().any(|arm| taken(arm) > 0.0);
+            let outcomes = arms.map(|arm| (arm as f64, if known { taken(arm) } else { 1.0 }));
+            return Self { outcomes: outcomes.collect(), known };
+        };
+
+        let mut outcomes = Vec::new();
+        for tallies in tallies.filter(|tallies| tallies[loop_tally::ENTRIES] > 0) {
+            let (entries, passes) = (tallies[loop_tally::ENTRIES], tallies[loop_tally::PASSES]);
+            let mean = passes as f64 / entries as f64;
+            outcomes.push((mean, 1.0));
+            // Only the mean of several entries is known, so allow for a spread around it.
+            if passes % entries != 0 {
+                outcomes.extend([(0.7 * mean, 0.5), (1.3 * mean, 0.5)]);
+            }
+        }
+        if outcomes.is_empty() {
+            outcomes.extend(limits.expected.map(|passes| (passes as f64, 1.0)));
+        }
+        let known = !outcomes.is_empty();
+        // The next launch may well run longer.
+        match outcomes.iter().map(|&(passes, _)| passes).reduce(f64::max) {
+            Some(most) => outcomes.push((2.0 * most + 2.0, 0.05)),
+            None => outcomes.extend(ANY_TRIPS.map(|passes| (passes, 1.0))),
+        }
+        let least = f64::from(matches!(site.head().control, Control::DoWhile(_)));
+        let cap = limits.cap.unwrap_or(u64::MAX) as f64;
+        outcomes.iter_mut().for_each(|(passes, _)| *passes = passes.round().clamp(least, cap));
+        Self { outcomes, known }
+    }
+}

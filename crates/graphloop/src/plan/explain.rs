@@ -1,0 +1,114 @@
+//! The plan as users see it.
+
+use std::fmt;
+
+use super::Choices;
+use crate::Lowering;
+use crate::program::Outline;
+
+/// A kind of loop or branch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ConstructKind {
+    /// A loop that tests first.
+    While,
+    /// A loop that tests after each pass.
+    DoWhile,
+    /// A branch with one or two sides.
+    If,
+    /// A branch on an index.
+    Switch,
+}
+
+impl ConstructKind {
+    /// Its name: `while`, `do-while`, `if` or `switch`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::While => "while",
+            Self::DoWhile => "do-while",
+            Self::If => "if",
+            Self::Switch => "switch",
+        }
+    }
+
+    pub(crate) fn named(self, label: &str) -> String {
+        if label.is_empty() { self.name().into() } else { format!("{} {label:?}", self.name()) }
+    }
+}
+
+/// How a graph runs each of its loops and branches, and why. It prints as a table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The constructs in the order of the source, each before those nested in it.
+    pub entries: Vec<PlanEntry>,
+    /// What tuning found, once it has run.
+    pub tuning: Option<String>,
+}
+
+/// One loop or branch of a [`Plan`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PlanEntry {
+    /// What it is.
+    pub kind: ConstructKind,
+    /// Its label.
+    pub label: String,
+    /// How many constructs are around it.
+    pub depth: usize,
+    /// How it runs. Never `Auto`.
+    pub lowering: Lowering,
+    /// A loop's passes that are laid out once, before the repeated ones.
+    pub first: u32,
+    /// A loop's passes that are laid out to be repeated: 0 if `first` reaches the cap. 1 for a
+    /// branch.
+    pub unroll: u32,
+    /// Why.
+    pub reason: String,
+}
+
+impl Plan {
+    pub(crate) fn new(outline: &Outline, choices: &Choices, tuning: Option<String>) -> Self {
+        let entries = outline.sites.iter().zip(&choices.sites).map(|(site, choice)| PlanEntry {
+            kind: site.head().kind(),
+            label: site.head().label.to_string(),
+            depth: site.depth,
+            lowering: choice.shape.lowering,
+            first: choice.shape.first,
+            unroll: choice.shape.repeat,
+            reason: choice.reason.clone(),
+        });
+        Self { entries: entries.collect(), tuning }
+    }
+}
+
+impl PlanEntry {
+    /// The lowering with its unrolling: `guarded x8` repeats 8 passes, `guarded 26+x4` runs 26
+    /// and then repeats 4, and `guarded 5` runs up to a cap of 5.
+    pub fn form(&self) -> String {
+        let lowering = self.lowering;
+        match (self.first, self.unroll) {
+            (0, 1) => lowering.to_string(),
+            (0, unroll) => format!("{lowering} x{unroll}"),
+            (first, 0) => format!("{lowering} {first}"),
+            (first, unroll) => format!("{lowering} {first}+x{unroll}"),
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.entries.is_empty() {
+            return f.write_str("no loops or branches");
+        }
+        let name = |entry: &PlanEntry| "  ".repeat(entry.depth) + &entry.kind.named(&entry.label);
+        let width = |of: &dyn Fn(&PlanEntry) -> String| {
+            self.entries.iter().map(|entry| of(entry).chars().count()).max().unwrap_or(0).min(200)
+        };
+        let (names, forms) = (width(&name), width(&PlanEntry::form));
+        let lines = self.entries.iter().map(|entry| {
+            format!("{:names$}  {:forms$}  {}", name(entry), entry.form(), entry.reason)
+        });
+        f.write_str(&lines.chain(self.tuning.clone()).collect::<Vec<_>>().join("\n"))
+    }
+}

@@ -1,0 +1,145 @@
+//! The program: a plain tree of segments, loops and branches.
+
+mod outline;
+mod segment;
+mod work;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub(crate) use outline::{Outline, Site};
+pub(crate) use segment::{Recorded, Segment};
+pub(crate) use work::{Guardable, Work, move_dimensions};
+
+use crate::location::Location;
+use crate::{Condition, ConstructKind, Loop};
+
+/// How deep constructs can nest. CUDA's conditional nodes were seen to nest this deep.
+pub(crate) const MAX_DEPTH: usize = 64;
+
+pub(crate) type Kept = Arc<dyn Any + Send + Sync>;
+
+pub(crate) struct Program {
+    pub body: Body,
+    /// What its work uses.
+    pub _kept: Vec<Kept>,
+}
+
+pub(crate) enum Body {
+    /// One straight run, which is instantiated as it was recorded and never looked into.
+    Plain(Arc<Recorded>),
+    Tree(Vec<Item>),
+}
+
+#[derive(Clone)]
+pub(crate) enum Item {
+    Segment(Arc<Segment>),
+    Construct(Arc<Construct>),
+}
+
+/// A loop or a branch, before its bodies are recorded.
+pub(crate) struct Head {
+    pub label: Arc<str>,
+    pub location: Location,
+    pub condition: Condition,
+    pub control: Control,
+}
+
+pub(crate) enum Control {
+    While(Loop),
+    DoWhile(Loop),
+    If,
+    Switch { cases: u32 },
+}
+
+pub(crate) struct Construct {
+    pub head: Head,
+    /// A loop's one body; the then and else sides; or the cases and then the default.
+    pub bodies: Vec<Vec<Item>>,
+    /// Levels of constructs, itself included.
+    pub height: usize,
+}
+
+impl Head {
+    pub fn kind(&self) -> ConstructKind {
+        match self.control {
+            Control::While(_) => ConstructKind::While,
+            Control::DoWhile(_) => ConstructKind::DoWhile,
+            Control::If => ConstructKind::If,
+            Control::Switch { .. } => ConstructKind::Switch,
+        }
+    }
+
+    pub fn limits(&self) -> Option<&Loop> {
+        match &self.control {
+            Control::While(limits) | Control::DoWhile(limits) => Some(limits),
+            Control::If | Control::Switch { .. } => None,
+        }
+    }
+
+    pub fn arms(&self) -> usize {
+        match self.control {
+            Control::While(_) | Control::DoWhile(_) => 1,
+            Control::If => 2,
+            Control::Switch { cases } => cases as usize + 1,
+        }
+    }
+
+    /// As errors and plans name it: `while "newton"`.
+    pub fn name(&self) -> String {
+        self.kind().named(&self.label)
+    }
+}
+
+impl Construct {
+    pub fn new(head: Head, bodies: Vec<Vec<Item>>) -> Self {
+        let height = 1 + bodies.iter().map(|body| height(body)).max().unwrap_or(0);
+        Self { head, bodies, height }
+    }
+}
+
+pub(crate) fn height(items: &[Item]) -> usize {
+    constructs(items).map(|construct| construct.height).max().unwrap_or(0)
+}
+
+/// The constructs among `items`, without those nested in them.
+pub(crate) fn constructs(items: &[Item]) -> impl Iterator<Item = &Arc<Construct>> {
+    items.iter().filter_map(|item| match item {
+        Item::Construct(construct) => Some(construct),
+        Item::Segment(_) => None,
+    })
+}
+
+/// The segments among `items`, without those of nested constructs.
+pub(crate) fn segments(items: &[Item]) -> impl Iterator<Item = &Arc<Segment>> {
+    items.iter().filter_map(|item| match item {
+        Item::Segment(segment) => Some(segment),
+        Item::Construct(_) => None,
+    })
+}
+
+/// The first segment, at any depth, that must run as a graph of its own, and why.
+pub(crate) fn standalone(items: &[Item]) -> Option<&str> {
+    items.iter().find_map(|item| match item {
+        Item::Segment(segment) => segment.standalone.as_deref(),
+        Item::Construct(construct) => construct.bodies.iter().find_map(|body| standalone(body)),
+    })
+}
+
+impl Program {
+    /// The tree, looking into a plain program if need be.
+    pub fn tree(&self) -> crate::Result<Vec<Item>> {
+        match &self.body {
+            Body::Plain(recorded) => recorded.clone().items(),
+            Body::Tree(items) => Ok(items.clone()),
+        }
+    }
+
+    /// The tree; nothing for a plain program.
+    pub fn items(&self) -> &[Item] {
+        match &self.body {
+            Body::Plain(_) => &[],
+            Body::Tree(items) => items,
+        }
+    }
+}
