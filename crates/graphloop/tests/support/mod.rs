@@ -1,0 +1,15 @@
+//! What the test programs share: kernels for every backend, and the targets to run them on.
+//!
+//! A module lists its tests with [`tests!`], and the program passes each list to [`main`].
+
+// No program uses all of it.
+#![allow(dead_code, unused_imports)]
+
+pub mod kernels;
+mod rig;
+mod targets;
+
+pub use kernels::{Decide, Form, Kernels};
+pub use rig::{Outcome, Problem, Rig, need};
+pub(crate) use targets::tests;
+pub use targets::{Scope, Test, main};
