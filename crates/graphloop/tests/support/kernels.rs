@@ -3,6 +3,7 @@
 //! They hash integers, so a wrong, missing, extra or reordered launch changes the bits.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use graphloop::{
@@ -46,7 +47,8 @@ pub enum Decide<'a> {
 #[derive(Clone)]
 pub struct Kernels {
     form: Form,
-    loaded: HashMap<(Form, &'static str), (Kernel, bool)>,
+    /// Each kernel, and whether it takes a guard.
+    loaded: Arc<HashMap<(Form, &'static str), (Kernel, bool)>>,
 }
 
 impl Kernels {
@@ -63,7 +65,7 @@ impl Kernels {
             loaded.insert((Form::Marked, name), marked);
             loaded.insert((Form::Opaque, name), (closed.kernel(name)?, false));
         }
-        Ok(Self { form: Form::Guardable, loaded })
+        Ok(Self { form: Form::Guardable, loaded: Arc::new(loaded) })
     }
 
     pub fn form(&self, form: Form) -> Self {
