@@ -10,6 +10,7 @@ const STEPS: &[Step<Tools>] = &[
     // The Rust tests load the checked-in PTX, so they say nothing of its source unless it is fresh.
     ("ptx", |_| ptx::run(true)),
     ("rust", rust),
+    ("examples", examples),
 ];
 
 /// Runs the steps in `only`, or all if it is empty.
@@ -24,4 +25,12 @@ pub fn run(only: &[String]) -> Result<()> {
 
 fn rust(tools: &Tools) -> Result<()> {
     tools.expose(cargo("test --workspace --all-features --no-fail-fast"))?.run()
+}
+
+/// Runs the examples that need no GPU on the cpu backend. Each checks its own result.
+fn examples(tools: &Tools) -> Result<()> {
+    ["jacobi", "particles"].into_iter().try_for_each(|name| {
+        let mut run = tools.expose(cargo("run --package graphloop --example"))?;
+        run.arg(name).env("GRAPHLOOP_BACKEND", "cpu").env_remove("GRAPHLOOP_REQUIRE_GPU").run()
+    })
 }
