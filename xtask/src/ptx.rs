@@ -62,7 +62,8 @@ fn jobs() -> Result<Vec<Job>> {
         let text = fs::read_to_string(root().join(&source))?;
         if MARKS.iter().any(|mark| text.starts_with(mark)) {
             let output = source.with_extension("ptx");
-            jobs.push(Job { source, output, defines: &[], loads_on_12_0: true });
+            let loads_on_12_0 = !text.contains("cudaGraphSetConditional");
+            jobs.push(Job { source, output, defines: &[], loads_on_12_0 });
         }
     }
     Ok(jobs)

@@ -1,3 +1,5 @@
 //! The `graphloop` program.
 
-fn main() {}
+fn main() {
+    std::process::exit(graphloop_cli::run(std::env::args_os()));
+}
