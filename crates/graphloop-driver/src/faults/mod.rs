@@ -5,7 +5,7 @@
 
 mod wrapper;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -86,7 +86,7 @@ impl Faults {
     /// Sets the fault, in place of any earlier one, and counts calls afresh.
     pub fn fail(&self, fault: Fault) {
         let mut injection = self.0.injection.lock();
-        *injection = Injection { fault: Some(fault), first: None };
+        *injection = Injection { fault: Some(fault), ..Injection::default() };
         self.0.calls.store(0, Ordering::SeqCst);
         self.0.armed.store(true, Ordering::SeqCst);
     }
@@ -108,6 +108,11 @@ impl Faults {
     /// The first error that was injected since the last [`fail`](Self::fail).
     pub fn injected(&self) -> Option<DriverError> {
         self.0.injection.lock().first.clone()
+    }
+
+    /// Whether calls of several threads were made to fail, so that any could be reported first.
+    pub fn raced(&self) -> bool {
+        self.0.injection.lock().threads.len() > 1
     }
 
     /// Counts the live resources.
@@ -149,6 +154,8 @@ enum Resource {
 struct Injection {
     fault: Option<Fault>,
     first: Option<DriverError>,
+    /// The threads whose calls were made to fail.
+    threads: HashSet<std::thread::ThreadId>,
 }
 
 #[derive(Debug, Default)]
@@ -181,6 +188,7 @@ impl Shared {
         let error =
             DriverError { detail: Some("injected".into()), ..codes::cuda_error(call, code) };
         injection.first.get_or_insert_with(|| error.clone());
+        injection.threads.insert(std::thread::current().id());
         Err(error)
     }
 }

@@ -3,6 +3,7 @@
 use graphloop_driver::{CaptureMode, CaptureState, Dependency, EdgeData, RawGraph, RawNode};
 
 use super::Recorder;
+use crate::device::Owned;
 use crate::location::Location;
 use crate::{Error, Options, Result, Stream, build};
 
@@ -64,18 +65,23 @@ impl<'a> Paused<'a> {
     }
 
     fn resume(&mut self) -> Result<()> {
-        let Some(graph) = self.graph.take() else { return Ok(()) };
+        let Some(graph) = self.graph else { return Ok(()) };
         let data = EdgeData::default();
         let after: Vec<_> = self.after.iter().map(|&node| Dependency { node, data }).collect();
         // Its own mode cannot be asked for, and this one forbids nothing that it allowed.
         let driver = self.stream.device().driver();
-        Ok(driver.capture_resume(self.stream.raw(), graph, &after, CaptureMode::Relaxed)?)
+        driver.capture_resume(self.stream.raw(), graph, &after, CaptureMode::Relaxed)?;
+        self.graph = None;
+        Ok(())
     }
 }
 
 impl Drop for Paused<'_> {
     fn drop(&mut self) {
         let resumed = self.resume();
-        self.stream.device().note_background(resumed);
+        let device = self.stream.device();
+        device.note_background(resumed);
+        // Nobody can end that capture now. The driver too destroys the graph of one that failed.
+        drop(self.graph.map(|graph| Owned::new(device, graph)));
     }
 }

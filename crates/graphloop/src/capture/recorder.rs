@@ -261,20 +261,26 @@ impl Recorder {
 
     fn body(&self, head: &Head, record: impl FnOnce() -> Result<()>) -> Result<Vec<Item>> {
         /// Closes the frame also when a panic, which the caller may catch, passes through.
-        struct Open<'a>(&'a Recorder, &'a Location);
+        struct Open<'a> {
+            recorder: &'a Recorder,
+            /// The control call, until its body has returned.
+            inside: Option<&'a Location>,
+        }
         impl Drop for Open<'_> {
             fn drop(&mut self) {
-                if std::thread::panicking() {
-                    self.0.fail(Error::capture("the body panicked"), self.1, None);
+                if let Some(location) = self.inside {
+                    self.recorder.fail(Error::capture("the body panicked"), location, None);
                 }
-                let frame = self.0.state.lock().frames.pop();
+                let frame = self.recorder.state.lock().frames.pop();
                 drop(frame);
             }
         }
 
         self.state.lock().frames.push(Frame { name: head.name(), ..Frame::default() });
-        let _open = Open(self, &head.location);
-        self.attempt(&head.location, record)?;
+        let mut open = Open { recorder: self, inside: Some(&head.location) };
+        let recorded = self.attempt(&head.location, record);
+        open.inside = None;
+        recorded?;
         self.attempt(&head.location, || {
             self.cut(&head.location)?;
             let items = std::mem::take(&mut self.state.lock().frame().items);
@@ -354,11 +360,14 @@ impl Recorder {
     }
 
     fn discard_segment(&self) {
-        if self.state.lock().segment.is_some()
-            && let Err(error) = self.take_segment()
-        {
-            // The recording has failed or been abandoned, so this only follows from that.
-            tracing::debug!(target: "graphloop", %error, "ending a discarded capture failed");
+        if self.state.lock().segment.is_none() {
+            return;
+        }
+        let ended = self.take_segment();
+        // A recording that failed or was abandoned may well be broken, or have a fork open.
+        let expected = [Failure::CaptureInvalidated, Failure::CaptureUnjoined].map(Some);
+        if !ended.as_ref().is_err_and(|error| expected.contains(&error.failure())) {
+            self.stream.device().note_background(ended);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use graphloop_driver::MemoryKind;
 
-use super::{Device, Owned};
+use super::{Device, Lent, Owned};
 use crate::{Error, Result};
 
 /// An array in device memory. Clones and slices share it, and it is freed when the last of them,
@@ -41,7 +41,7 @@ impl<T: Pod> Buffer<T> {
         len: usize,
         owner: impl Any + Send + Sync,
     ) -> Self {
-        Self::wrap(device, address, len, false, Box::new(owner))
+        Self::wrap(device, address, len, false, Box::new(Lent::new(owner)))
     }
 
     pub(crate) fn wrap(

@@ -23,7 +23,7 @@ pub use kernel::{Arg, Grid, GuardArg, Kernel};
 pub(crate) use kernel::{KernelData, TwinKernel};
 pub use module::Module;
 pub use open::{Backend, Profile};
-pub(crate) use owned::{Owned, release_deferred};
+pub(crate) use owned::{Lent, Owned, release_deferred};
 pub use source::{HostLaunch, Source};
 pub use stream::Stream;
 
@@ -44,6 +44,8 @@ pub(crate) struct Shared {
     /// Kernels loaded elsewhere whose PTX was handed over.
     pub adopted: Mutex<HashMap<RawFunction, Weak<KernelData>>>,
     background_error: Mutex<Option<Error>>,
+    /// Each release that is under way, or that waits for a launch, holds a clone.
+    releases: Arc<()>,
 }
 
 /// What a device's driver can do.
@@ -69,6 +71,7 @@ impl Device {
             recorders: Mutex::default(),
             adopted: Mutex::default(),
             background_error: Mutex::default(),
+            releases: Arc::default(),
         };
         Self { shared: Arc::new(shared), why: None }
     }
@@ -142,6 +145,23 @@ impl Device {
         result.map_err(note).ok()
     }
 
+    /// Marks a release as under way while the result lives.
+    pub(crate) fn busy(&self) -> Arc<()> {
+        self.shared.releases.clone()
+    }
+
+    pub(crate) fn is_releasing(&self) -> bool {
+        Arc::strong_count(&self.shared.releases) > 1
+    }
+
+    pub(crate) fn downgrade(&self) -> Weak<Shared> {
+        Arc::downgrade(&self.shared)
+    }
+
+    pub(crate) fn upgrade(shared: &Weak<Shared>) -> Option<Self> {
+        shared.upgrade().map(|shared| Self { shared, why: None })
+    }
+
     pub(crate) fn driver(&self) -> &Arc<dyn Driver> {
         &self.shared.driver
     }
@@ -160,12 +180,15 @@ impl Device {
 
     /// Runs calls that touch no captured stream, but that an open capture would otherwise forbid.
     pub(crate) fn relaxed<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        let earlier = self.driver().swap_capture_mode(CaptureMode::Relaxed)?;
-        let result = calls();
-        let restored = self.driver().swap_capture_mode(earlier);
-        let value = result?;
-        restored?;
-        Ok(value)
+        struct Restore<'a>(&'a Device, CaptureMode);
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                // The calls have had their effect, so to fail them now would mislead the caller.
+                self.0.note_background(self.0.driver().swap_capture_mode(self.1));
+            }
+        }
+        let _restore = Restore(self, self.driver().swap_capture_mode(CaptureMode::Relaxed)?);
+        calls()
     }
 
     /// Refuses `what` if it belongs to `other`, and that is another device.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 
 use graphloop_driver::{cpu, cuda, hip};
 use parking_lot::Mutex;
@@ -141,15 +141,15 @@ impl Device {
         let mut open = OPEN.lock();
         open.retain(|(.., shared)| shared.strong_count() > 0);
         let known = open.iter().find(|entry| (entry.0, entry.1) == (backend, ordinal));
-        if let Some(shared) = known.and_then(|(.., shared)| shared.upgrade()) {
-            return Ok(Self { shared, why: None });
+        if let Some(device) = known.and_then(|(.., shared)| Self::upgrade(shared)) {
+            return Ok(device);
         }
         // SAFETY: as in `cpu`.
         let driver = unsafe {
             if backend == Backend::Hip { hip::open(ordinal) } else { cuda::open(ordinal) }
         };
         let device = Self::from_driver(driver?);
-        open.push((backend, ordinal, Arc::downgrade(&device.shared)));
+        open.push((backend, ordinal, device.downgrade()));
         Ok(device)
     }
 }

@@ -1,5 +1,6 @@
 //! One owner for each driver handle, so that no error path leaks.
 
+use std::any::Any;
 use std::cell::RefCell;
 
 use graphloop_driver::{
@@ -10,8 +11,8 @@ use super::Device;
 use crate::capture::Recorder;
 
 thread_local! {
-    /// Handles dropped while this thread records. A release could break its capture.
-    static DEFERRED: RefCell<Vec<(Device, Handle)>> = const { RefCell::new(Vec::new()) };
+    /// What was dropped while this thread records. A release could break its capture.
+    static DEFERRED: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
 }
 
 macro_rules! handles {
@@ -46,6 +47,7 @@ handles! {
 }
 
 fn release(device: &Device, handle: Handle) {
+    let _busy = device.busy();
     // Someone else's capture may forbid the call, and we cannot see it.
     let driver = device.driver();
     let earlier = device.note_background(driver.swap_capture_mode(CaptureMode::Relaxed));
@@ -58,9 +60,38 @@ fn release(device: &Device, handle: Handle) {
 /// Releases what was dropped during this thread's captures, once the last of them has ended.
 pub(crate) fn release_deferred() {
     if Recorder::innermost().is_none() {
-        for (device, handle) in DEFERRED.try_with(RefCell::take).unwrap_or_default() {
-            release(&device, handle);
+        drop(DEFERRED.try_with(RefCell::take));
+    }
+}
+
+/// Drops `value` when this thread's captures have ended; at once if the thread itself is ending.
+fn defer(value: Box<dyn Any>) {
+    _ = DEFERRED.try_with(|deferred| deferred.borrow_mut().push(value));
+}
+
+/// A user's value, whose destructor may call the driver, and so never runs during a capture.
+pub(crate) struct Lent(Option<Box<dyn Any + Send + Sync>>);
+
+impl Lent {
+    pub fn new(value: impl Any + Send + Sync) -> Self {
+        Self(Some(Box::new(value)))
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if let Some(value) = self.0.take().filter(|_| Recorder::innermost().is_some()) {
+            defer(value);
         }
+    }
+}
+
+/// A handle that is released when this is dropped, wherever that is.
+struct Doomed(Device, Handle);
+
+impl Drop for Doomed {
+    fn drop(&mut self) {
+        release(&self.0, self.1);
     }
 }
 
@@ -86,10 +117,9 @@ impl<H: Copy + Into<Handle>> Owned<H> {
 
 impl<H: Copy + Into<Handle>> Drop for Owned<H> {
     fn drop(&mut self) {
-        let handle = self.raw.into();
-        let defer = |list: &RefCell<Vec<_>>| list.borrow_mut().push((self.device.clone(), handle));
-        if Recorder::innermost().is_none() || DEFERRED.try_with(defer).is_err() {
-            release(&self.device, handle);
+        match Recorder::innermost() {
+            Some(_) => defer(Box::new(Doomed(self.device.clone(), self.raw.into()))),
+            None => release(&self.device, self.raw.into()),
         }
     }
 }

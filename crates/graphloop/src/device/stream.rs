@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use graphloop_driver::{CaptureState, RawStream};
 
-use super::{Device, Owned};
+use super::{Device, Lent, Owned};
 use crate::capture::Recorder;
 use crate::location::Location;
 use crate::{Error, Result};
@@ -60,7 +60,7 @@ impl Stream {
                     format!("the stream belongs to another device or context than {device:?}");
                 return Err(Error::invalid(cause).remedy("Open the device that made the stream."));
             }
-            Ok(Self { device: device.clone(), raw, _owner: Arc::new(owner) })
+            Ok(Self { device: device.clone(), raw, _owner: Arc::new(Lent::new(owner)) })
         })
     }
 
@@ -111,6 +111,7 @@ impl Stream {
     /// If the capture has failed.
     #[track_caller]
     pub fn keep_alive(&self, value: impl Any + Send + Sync) -> Result<()> {
+        let value = Lent::new(value);
         self.enqueue("keep_alive", &Location::caller(), |recorder| {
             if let Some(recorder) = recorder {
                 recorder.keep(Arc::new(value));

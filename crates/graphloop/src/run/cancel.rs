@@ -85,6 +85,10 @@ static CHANGED: Condvar = Condvar::new();
 
 /// Cancels a launch at `deadline`, whether or not anyone waits for it.
 pub(super) fn cancel_at(deadline: Instant, port: &Arc<Port>, launch: u64) -> Result<()> {
+    if deadline <= Instant::now() {
+        port.cancel(launch);
+        return Ok(());
+    }
     let mut timeouts = TIMEOUTS.lock();
     if !timeouts.started {
         std::thread::Builder::new().name("graphloop-timeouts".into()).spawn(keep_time).map_err(

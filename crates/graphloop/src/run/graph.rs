@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::instance::{Basis, Instance};
-use super::queue::Queue;
+use super::queue::{Queue, in_background};
 use crate::program::Program;
 use crate::trace::stage;
 use crate::{Device, Options, Plan, Report, Result, Stream};
@@ -45,6 +45,14 @@ impl Shared {
         MutexGuard::map(self.state.lock(), |state| {
             state.as_mut().expect("a graph in use is not dropped")
         })
+    }
+
+    /// Drops what only a launch from before an update still held, without waiting for later ones.
+    pub fn retire(&self, value: impl Send + 'static) {
+        match self.state.try_lock().as_deref_mut().and_then(Option::as_mut) {
+            Some(state) => state.queue.retire(value),
+            None => _ = in_background(&self.device, || drop(value)),
+        }
     }
 
     /// Releases what updates left behind, unless a launch on another thread is in the way.

@@ -50,8 +50,8 @@ impl LaunchOptions {
 pub struct Run {
     ticket: Ticket,
     number: u64,
-    ring: Option<Arc<Ring>>,
-    outline: Arc<Outline>,
+    /// `None` if the program has no loop or branch.
+    control: Option<(Arc<Ring>, Arc<Outline>)>,
     graph: Arc<Shared>,
 }
 
@@ -64,7 +64,7 @@ impl Graph {
     /// # Errors
     ///
     /// During a capture (use [`Stream::insert`]), on a stream of another device, or after a failed
-    /// update.
+    /// update. If the driver fails part-way, what was enqueued runs as a cancelled launch.
     #[track_caller]
     pub fn launch(&self, stream: &Stream) -> Result<Run> {
         self.launch_with(stream, &LaunchOptions::new())
@@ -127,8 +127,8 @@ impl Graph {
                 ring.iter().for_each(|ring| ring.port.cancel(number));
             })?;
             ring.iter().for_each(|ring| ring.add_reader(number, &ticket));
-            let (ring, outline) = (ring.cloned(), instance.basis.outline.clone());
-            Ok(Run { ticket, number, ring, outline, graph: self.0.clone() })
+            let control = ring.map(|ring| (ring.clone(), instance.basis.outline.clone()));
+            Ok(Run { ticket, number, control, graph: self.0.clone() })
         })
     }
 }
@@ -169,9 +169,13 @@ impl Run {
             let device = &self.graph.device;
             device.driver().event_synchronize(self.ticket.raw())?;
             self.graph.sweep();
-            let Some(ring) = &self.ring else { return Ok(Report::default()) };
-            let tallies = ring.read(self.number).ok_or_else(silent)?;
-            let report = Report::new(&self.outline, &tallies, device.info().clock_khz);
+            let report = match &self.control {
+                None => Report::default(),
+                Some((ring, outline)) => {
+                    let tallies = ring.read(self.number).ok_or_else(silent)?;
+                    Report::new(outline, &tallies, device.info().clock_khz)
+                }
+            };
             *self.graph.last_report.lock() = Some(report.clone());
             Ok(report)
         })
@@ -200,13 +204,19 @@ impl Run {
 
     /// Ends this launch's loops at an iteration boundary. The rest of the graph still runs.
     pub fn cancel(&self) {
-        self.ring.iter().for_each(|ring| ring.port.cancel(self.number));
+        self.control.iter().for_each(|(ring, _)| ring.port.cancel(self.number));
     }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
-        self.ring.iter().for_each(|ring| ring.remove_reader(self.number));
+        let Some((ring, outline)) = self.control.take() else { return };
+        ring.remove_reader(self.number);
+        // After an update these may be the last references, and a free waits for running work.
+        let stale = (Arc::into_inner(ring), Arc::into_inner(outline));
+        if stale.0.is_some() || stale.1.is_some() {
+            self.graph.retire(stale);
+        }
     }
 }
 

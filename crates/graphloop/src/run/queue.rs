@@ -24,7 +24,9 @@ pub(super) struct Queue {
     device: Device,
     tickets: VecDeque<Ticket>,
     last: Option<(Ticket, Stream)>,
-    /// The stream of a launch that failed part-way, whose work no ticket follows.
+    /// Whether the last launch failed part-way. The host must see it end before it reuses the ring.
+    failed: bool,
+    /// The stream of a failed launch whose ticket could not be recorded.
     unsettled: Option<Stream>,
     retired: Vec<Box<dyn Send>>,
     reapers: Vec<JoinHandle<()>>,
@@ -33,8 +35,8 @@ pub(super) struct Queue {
 impl Queue {
     pub fn new(device: &Device) -> Result<Self> {
         let tickets = (0..TICKETS).map(|_| new_ticket(device)).collect::<Result<_>>()?;
-        let (retired, reapers) = (Vec::new(), Vec::new());
-        Ok(Self { device: device.clone(), tickets, last: None, unsettled: None, retired, reapers })
+        let (device, retired, reapers) = (device.clone(), Vec::new(), Vec::new());
+        Ok(Self { device, tickets, last: None, failed: false, unsettled: None, retired, reapers })
     }
 
     /// Orders `stream` after the last launch, and returns the ticket for the next. The driver alone
@@ -60,11 +62,14 @@ impl Queue {
 
     /// Ends a launch whose work has been enqueued, all or in part.
     pub fn end(&mut self, stream: &Stream, ticket: &Ticket, enqueued: Result<()>) -> Result<()> {
-        let driver = self.device.driver();
-        let ended = enqueued.and_then(|()| Ok(driver.event_record(ticket.raw(), stream.raw())?));
-        match ended {
-            Ok(()) => self.last = Some((ticket.clone(), stream.clone())),
-            Err(_) => self.unsettled = Some(stream.clone()),
+        let record = || Ok(self.device.driver().event_record(ticket.raw(), stream.raw())?);
+        let ended = enqueued.and_then(|()| record());
+        self.failed = ended.is_err();
+        // A ticket even then: to wait for the stream itself would break a later capture on it.
+        if !self.failed || record().is_ok() {
+            self.last = Some((ticket.clone(), stream.clone()));
+        } else {
+            self.unsettled = Some(stream.clone());
         }
         ended
     }
@@ -91,7 +96,7 @@ impl Queue {
         let (device, last, unsettled) =
             (self.device.clone(), self.last.clone(), self.unsettled.clone());
         let garbage = (value, std::mem::take(&mut self.retired));
-        self.reapers.extend(in_background(move || {
+        self.reapers.extend(in_background(&self.device, move || {
             let driver = device.driver();
             device.note_background(device.relaxed(|| {
                 let waited =
@@ -118,8 +123,10 @@ impl Queue {
     fn settle(&mut self) -> Result<()> {
         if let Some(stream) = &self.unsettled {
             self.device.driver().stream_synchronize(stream.raw())?;
-            self.unsettled = None;
+        } else if let Some((ticket, _)) = self.last.as_ref().filter(|_| self.failed) {
+            self.device.driver().event_synchronize(ticket.raw())?;
         }
+        (self.failed, self.unsettled) = (false, None);
         Ok(())
     }
 
@@ -140,11 +147,14 @@ fn new_ticket(device: &Device) -> Result<Ticket> {
 }
 
 /// Runs `work` on a new thread, or here if there is none to be had.
-fn in_background(work: impl FnOnce() + Send + 'static) -> Option<JoinHandle<()>> {
-    let work = Arc::new(Mutex::new(Some(work)));
+pub(super) fn in_background(
+    device: &Device,
+    work: impl FnOnce() + Send + 'static,
+) -> Option<JoinHandle<()>> {
+    let work = Arc::new(Mutex::new(Some((work, device.busy()))));
     let run = move || {
         let work = work.lock().take();
-        work.into_iter().for_each(|work| work());
+        work.into_iter().for_each(|(work, _busy)| work());
     };
     let thread = std::thread::Builder::new().name("graphloop-release".into());
     thread.spawn(run.clone()).inspect_err(|_| run()).ok()

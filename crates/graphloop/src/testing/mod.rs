@@ -1,5 +1,7 @@
 //! For testing your own code: make driver calls fail, count live resources, and withhold features.
 //!
+//! All of it works on any device, and on the cpu backend it needs no GPU.
+//!
 //! ```
 //! use graphloop::testing::{Fault, instrument};
 //! use graphloop::{Device, ErrorKind, Profile};
@@ -7,20 +9,43 @@
 //! # fn main() -> graphloop::Result<()> {
 //! let (device, faults) = instrument(&Device::cpu(Profile::default()));
 //! let stream = device.stream()?;
-//! faults.fail(Fault::named("cuMemAlloc", 2))?;
+//!
+//! // One error path.
+//! faults.fail(Fault::named("cuMemAlloc", Fault::OUT_OF_MEMORY))?;
 //! assert_eq!(stream.zeros::<f32>(8).unwrap_err().kind(), ErrorKind::OutOfMemory);
 //! assert_eq!(faults.live().device_allocations, 0);
+//!
+//! // Every error path: each driver call fails in turn, and must be reported and leak nothing.
+//! faults.sweep(|| {
+//!     let (flag, x) = (stream.upload(&[1u8])?, stream.zeros::<f32>(2)?);
+//!     let graph = stream.capture(|s| s.if_then("set", &flag, |s| s.fill(&x, 1.5)))?;
+//!     graph.launch(&stream)?.wait()?;
+//!     assert_eq!(stream.read(&x)?, [1.5, 1.5]);
+//!     Ok(())
+//! })?;
 //! # Ok(()) }
 //! ```
 
+mod sweep;
+
+use std::sync::Weak;
+use std::time::{Duration, Instant};
+
 use graphloop_driver::faults::{self, When};
 
-use crate::{Device, Error, Result};
+use crate::device::Shared;
+use crate::{Device, Error, ErrorKind, Result};
 
-/// The same hardware as a separate device, whose driver calls the [`Faults`] control.
+/// How long a release on another thread may take before it counts as a leak.
+const RELEASE_TIME: Duration = Duration::from_secs(10);
+
+/// The same hardware as a separate device, whose driver calls the [`Faults`] control. Make the
+/// streams, buffers and modules under test on that device.
 pub fn instrument(device: &Device) -> (Device, Faults) {
-    let (driver, faults) = faults::wrap(device.driver().clone(), |_| {});
-    (Device::from_driver(driver), Faults(faults))
+    let (driver, controls) = faults::wrap(device.driver().clone(), |_| {});
+    let device = Device::from_driver(driver);
+    let faults = Faults { controls, device: device.downgrade() };
+    (device, faults)
 }
 
 /// The same hardware as a separate device that has no conditional nodes, device-updatable nodes or
@@ -33,11 +58,19 @@ pub fn without_graph_features(device: &Device) -> Device {
     Device::from_driver(driver)
 }
 
-/// A failure to inject. Its code is one of CUDA's, such as 2 for `CUDA_ERROR_OUT_OF_MEMORY`.
+/// A failure to inject. Its code is any of CUDA's, on every backend.
 #[derive(Clone, Debug)]
 pub struct Fault(faults::Fault);
 
 impl Fault {
+    /// `CUDA_ERROR_OUT_OF_MEMORY`, which gives [`ErrorKind::OutOfMemory`].
+    pub const OUT_OF_MEMORY: i32 = 2;
+    /// `CUDA_ERROR_ILLEGAL_ADDRESS`, which gives [`ErrorKind::ContextLost`]. After a real one, every
+    /// call fails: see [`persistent`](Self::persistent).
+    pub const ILLEGAL_ADDRESS: i32 = 700;
+    /// `CUDA_ERROR_UNKNOWN`, which gives [`ErrorKind::Driver`].
+    pub const UNKNOWN: i32 = 999;
+
     /// Fails the `n`th driver call from now, counted from 1.
     pub fn nth(n: u64, code: i32) -> Self {
         Self(faults::Fault { when: When::Nth(n), code, persistent: false })
@@ -57,7 +90,10 @@ impl Fault {
 
 /// Controls and counts the driver calls of an [`instrument`]ed device. It may outlive the device.
 #[derive(Clone, Debug)]
-pub struct Faults(faults::Faults);
+pub struct Faults {
+    controls: faults::Faults,
+    device: Weak<Shared>,
+}
 
 /// What has been created and not yet released.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,7 +136,7 @@ impl Faults {
                 )))
             }
             _ => {
-                self.0.fail(fault.0);
+                self.controls.fail(fault.0);
                 Ok(())
             }
         }
@@ -108,22 +144,46 @@ impl Faults {
 
     /// Lets every call through again.
     pub fn clear(&self) {
-        self.0.clear();
+        self.controls.clear();
     }
 
     /// The driver calls since the last [`fail`](Self::fail) or [`clear`](Self::clear).
     pub fn calls(&self) -> u64 {
-        self.0.calls()
+        self.controls.calls()
     }
 
     /// The name of the first call that the last fault made fail, if it has happened.
     pub fn injected(&self) -> Option<&'static str> {
-        self.0.injected().map(|error| error.call)
+        self.controls.injected().map(|error| error.call)
+    }
+
+    /// Checks that the live resources are back at `before`, which is an earlier
+    /// [`live`](Self::live) or the default. A graph that is dropped while it runs is released on
+    /// another thread, so this waits for up to 10 seconds.
+    ///
+    /// # Errors
+    ///
+    /// If they are not. The error has both counts.
+    pub fn check_released(&self, before: Resources) -> Result<()> {
+        let start = Instant::now();
+        let is_releasing = || self.device().is_some_and(|device| device.is_releasing());
+        while self.live() != before || is_releasing() {
+            if start.elapsed() > RELEASE_TIME {
+                let cause = format!("something leaked: {:?} are live, not {before:?}", self.live());
+                return Err(Error::new(ErrorKind::Other, cause));
+            }
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        Ok(())
+    }
+
+    fn device(&self) -> Option<Device> {
+        Device::upgrade(&self.device)
     }
 
     /// The device's live resources.
     pub fn live(&self) -> Resources {
-        let live = self.0.live();
+        let live = self.controls.live();
         Resources {
             device_allocations: live.device_allocations,
             device_bytes: live.device_bytes,
