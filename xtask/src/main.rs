@@ -1,5 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`. Each has a file of its own.
 
+mod header;
+mod install;
 mod kit;
 mod lint;
 mod package;
@@ -29,6 +31,21 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Regenerate graphloop.h from the Rust source
+    Header {
+        /// Change nothing, and fail if it is out of date
+        #[arg(long)]
+        check: bool,
+    },
+    /// Install libgraphloop, its headers, a CMake package and a pkg-config file
+    Install {
+        /// The folder that gets lib/ and include/
+        #[arg(long, value_name = "DIR")]
+        prefix: PathBuf,
+        /// Build without optimisation
+        #[arg(long)]
+        debug: bool,
+    },
     /// Check formatting, lints, documentation and types
     Lint,
     /// Fetch the tools and run every test
@@ -53,6 +70,8 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Tools { env } => tools::run(env),
         Task::Ptx { check } => ptx::run(check),
+        Task::Header { check } => header::run(check),
+        Task::Install { prefix, debug } => install::run(&prefix, debug),
         Task::Lint => lint::run(),
         Task::Test { steps } => test::run(&steps),
         Task::Package => package::run(),

@@ -1,0 +1,48 @@
+//! Generates `graphloop.h` from the C interface's Rust source.
+
+use std::fmt::Write;
+use std::fs;
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::workspace::root;
+
+const HEADER: &str = "crates/graphloop-c/include/graphloop/graphloop.h";
+
+/// The files that declare the interface, in the order that a reader should meet them.
+const FILES: &str = "call handles arguments device memory module host condition control options \
+                     capture graph report plan testing";
+
+/// Writes the header, or with `check` fails if it is out of date.
+pub fn run(check: bool) -> Result<()> {
+    let (fresh, path) = (generate()?, root().join(HEADER));
+    if !fs::read_to_string(&path).is_ok_and(|old| old == fresh) {
+        ensure!(!check, "{HEADER} is out of date: run `cargo xtask header`");
+        fs::write(path, fresh)?;
+    }
+    Ok(())
+}
+
+fn generate() -> Result<String> {
+    let folder = root().join("crates/graphloop-c");
+    let config = cbindgen::Config::from_file(folder.join("cbindgen.toml"));
+    let mut builder = cbindgen::Builder::new().with_config(config.map_err(|why| anyhow!(why))?);
+    for name in FILES.split_whitespace() {
+        builder = builder.with_src(folder.join(format!("src/{name}.rs")));
+    }
+    let mut bytes = Vec::new();
+    builder.generate()?.write(&mut bytes);
+    let mut header = String::from_utf8(bytes)?.replace("const char* ", "const char *");
+
+    let names: Vec<String> = header
+        .lines()
+        .filter_map(|line| Some(line.strip_prefix("graphloop_status ")?.split_once('(')?.0.into()))
+        .collect();
+    header += "\n// In C, each call gives its source line, for errors and plans.\n";
+    header += "#ifndef __cplusplus\n";
+    header += "#define GRAPHLOOP_HERE(call) (graphloop_at(__FILE__, __LINE__), call)\n";
+    for name in names {
+        writeln!(header, "#define {name}(...) GRAPHLOOP_HERE({name}(__VA_ARGS__))")?;
+    }
+    Ok(header + "#endif\n")
+}
