@@ -123,7 +123,7 @@ fn tests_and_examples(kit: &Kit) -> Result<()> {
 
 fn needs_cargo(test: &Value) -> Result<bool> {
     let source = fs::read_to_string(text(&test["src_path"]))?;
-    Ok(source.contains("trybuild") || source.contains(r#"env!("CARGO")"#))
+    Ok(["trybuild", "insta::", r#"env!("CARGO")"#].iter().any(|mark| source.contains(mark)))
 }
 
 /// A build of its own, so that the benchmark has the features that users get.

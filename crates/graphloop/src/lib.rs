@@ -49,6 +49,7 @@ mod options;
 mod plan;
 mod program;
 mod run;
+mod show;
 pub mod testing;
 mod trace;
 
@@ -63,3 +64,4 @@ pub use error::{Error, ErrorKind, Result};
 pub use options::{Loop, Lowering, Options};
 pub use plan::{ConstructKind, Plan, PlanEntry};
 pub use run::{BranchReport, Cancel, Graph, LaunchOptions, LoopReport, Report, Run, Stop, Update};
+pub use show::Diagram;

@@ -40,6 +40,13 @@ pub enum Update {
     Rebuilt(String),
 }
 
+impl State {
+    fn plan(&self) -> Plan {
+        let instance = &self.instance;
+        Plan::new(&instance.basis.outline, &instance.current.choices, instance.tuner.summary())
+    }
+}
+
 impl Shared {
     pub fn state(&self) -> MappedMutexGuard<'_, State> {
         MutexGuard::map(self.state.lock(), |state| {
@@ -89,8 +96,7 @@ impl Graph {
 
     /// How each loop and branch runs now, and why. Print it for a table.
     pub fn explain(&self) -> Plan {
-        let instance = &self.0.state().instance;
-        Plan::new(&instance.basis.outline, &instance.current.choices, instance.tuner.summary())
+        self.0.state().plan()
     }
 
     /// The report of the launch that was last waited for, since the last update.
@@ -127,6 +133,12 @@ impl Graph {
 
     pub(crate) fn program(&self) -> Arc<Program> {
         self.0.state().instance.basis.program.clone()
+    }
+
+    /// The program, its plan and the last report, with no update between them.
+    pub(crate) fn snapshot(&self) -> (Arc<Program>, Plan, Option<Report>) {
+        let state = self.0.state();
+        (state.instance.basis.program.clone(), state.plan(), self.last_report())
     }
 
     pub(crate) fn replace(&self, program: Program) -> Result<Update> {
