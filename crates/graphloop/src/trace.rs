@@ -4,7 +4,7 @@
 pub(crate) struct Stage {
     _span: tracing::span::EnteredSpan,
     #[cfg(feature = "nvtx")]
-    range: i32,
+    range: Option<i32>,
 }
 
 impl Stage {
@@ -12,7 +12,7 @@ impl Stage {
         Self {
             _span: span.entered(),
             #[cfg(feature = "nvtx")]
-            range: nvtx::range_start!("graphloop {_name}"),
+            range: is_profiled().then(|| nvtx::range_start!("graphloop {_name}")),
         }
     }
 }
@@ -20,9 +20,17 @@ impl Stage {
 #[cfg(feature = "nvtx")]
 impl Drop for Stage {
     fn drop(&mut self) {
-        let range = self.range;
-        nvtx::range_end!(range);
+        if let Some(range) = self.range {
+            nvtx::range_end!(range);
+        }
     }
+}
+
+/// Each range allocates its name, so none is made unless a tool has asked NVTX to load it.
+#[cfg(feature = "nvtx")]
+fn is_profiled() -> bool {
+    static ASKED: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    *ASKED.get_or_init(|| std::env::var_os("NVTX_INJECTION64_PATH").is_some())
 }
 
 macro_rules! stage {
