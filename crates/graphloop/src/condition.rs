@@ -19,6 +19,10 @@ mod sealed {
 pub trait Scalar: Pod + Debug + sealed::Encoded {}
 
 /// A type that is a condition by itself, true when it is not zero, or a switch's index.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an integer, so it cannot be a flag or an index",
+    note = "compare a float with a constant: `residual.greater(1e-5)`"
+)]
 pub trait Integer: Scalar {}
 
 macro_rules! integers {

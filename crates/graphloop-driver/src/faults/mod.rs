@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+pub use self::wrapper::is_in_call;
 use crate::calls::driver_calls;
 use crate::{Capabilities, Driver, DriverError, Result, codes};
 

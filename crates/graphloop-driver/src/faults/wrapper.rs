@@ -12,6 +12,28 @@ use crate::*;
 thread_local! {
     /// The capture mode that this thread had before it swapped it for another.
     static USUAL_MODE: Cell<Option<CaptureMode>> = const { Cell::new(None) };
+    static CALLS_OPEN: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Whether this thread is inside a call of a wrapped driver. A test's allocator can thus tell the
+/// library's allocations from those of the cpu backend.
+pub fn is_in_call() -> bool {
+    CALLS_OPEN.get() > 0
+}
+
+struct InCall;
+
+impl InCall {
+    fn enter() -> Self {
+        CALLS_OPEN.set(CALLS_OPEN.get() + 1);
+        Self
+    }
+}
+
+impl Drop for InCall {
+    fn drop(&mut self) {
+        CALLS_OPEN.set(CALLS_OPEN.get() - 1);
+    }
 }
 
 pub(super) struct Wrapper {
@@ -23,6 +45,7 @@ pub(super) struct Wrapper {
 macro_rules! method {
     ($class:ident $call:literal $name:ident($($arg:ident: $type:ty),*) -> $output:ty) => {
         fn $name(&self, $($arg: $type),*) -> Result<$output> {
+            let _in_call = InCall::enter();
             method!(@$class self, self.shared.admit($call), $name($($arg),*))
         }
     };

@@ -122,8 +122,13 @@ pub(crate) mod sealed {
 }
 
 /// A kernel argument: plain data by value, a [`Buffer`] as its address, or [`GuardArg`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a kernel's argument",
+    note = "pass plain data (`Pod`) by value, and an array as a `Buffer`"
+)]
 pub trait Arg: sealed::Passed {}
 
+#[diagnostic::do_not_recommend]
 impl<T: Pod> Arg for T {}
 impl<T: Pod> sealed::Passed for T {
     fn bytes(&self) -> &[u8] {

@@ -1,0 +1,40 @@
+//! Every failure names its cause, leaks nothing and leaves the stream usable.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod breakage;
+mod cancelling;
+mod conditions;
+mod expect;
+mod fatal;
+mod footprint;
+mod heap;
+mod injection;
+mod lifetimes;
+mod loading;
+mod nodes;
+mod recovery;
+mod soak;
+mod streams;
+mod sweep;
+mod updates;
+
+fn main() -> std::process::ExitCode {
+    support::main(&[
+        breakage::TESTS,
+        nodes::TESTS,
+        streams::TESTS,
+        conditions::TESTS,
+        loading::TESTS,
+        recovery::TESTS,
+        updates::TESTS,
+        injection::TESTS,
+        lifetimes::TESTS,
+        cancelling::TESTS,
+        fatal::TESTS,
+        footprint::TESTS,
+        sweep::TESTS,
+        soak::TESTS,
+    ])
+}

@@ -1,0 +1,5 @@
+fn misuse() -> graphloop::Loop {
+    Default::default()
+}
+
+fn main() {}
