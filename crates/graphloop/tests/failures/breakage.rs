@@ -2,7 +2,7 @@
 
 use graphloop::{Buffer, ErrorKind, Loop, Result, Stream};
 
-use crate::expect::{count, driver, harmless, raw, refused};
+use crate::expect::{Call, count, driver, harmless, raw, refused};
 use crate::support::{Outcome, Rig, tests};
 
 tests! {
@@ -27,8 +27,6 @@ fn nested(rig: &Rig, x: &Buffer<i32>, body: &dyn Fn(&Stream) -> Result<()>) -> R
     let top = |s: &Stream| s.while_loop("newton", x, Loop::capped(2), newton).map(drop);
     rig.stream.capture(top).map(drop)
 }
-
-type Call<'a> = &'a dyn Fn(&Stream) -> Result<()>;
 
 fn our_own_waits_and_allocations_are_refused_by_name(rig: &Rig) -> Outcome {
     harmless(rig, |rig, _| {
@@ -86,7 +84,7 @@ fn a_foreign_wait_or_allocation_is_placed_in_its_segment(rig: &Rig) -> Outcome {
             refused(nested(rig, &x, call), ErrorKind::Capture)
                 .within(PATH)
                 .at(r#"if_then("contacts""#)
-                .from_driver("cuStreamEndCapture", INVALIDATED)
+                .answered("cuStreamEndCapture", INVALIDATED)
                 .says("other code broke the capture in segment 2")
                 .says("a synchronize, a blocking copy")
                 .says("a plain allocation")
@@ -105,7 +103,7 @@ fn a_broken_capture_is_noticed_by_the_next_launch(rig: &Rig) -> Outcome {
             nested(rig, &x, &|s| synchronize(s).and_then(|()| rig.kernels.add(s, &x, 1)));
         refused(launched, ErrorKind::Capture)
             .within(PATH)
-            .from_driver("cuLaunchKernel", INVALIDATED)
+            .answered("cuLaunchKernel", INVALIDATED)
             .says("other code broke the capture in segment 2");
         assert_eq!(rig.stream.read(&x)?, [0]);
         Ok(())
@@ -125,7 +123,7 @@ fn a_checkpoint_narrows_the_breakage_to_one_call(rig: &Rig) -> Outcome {
         refused(recorded, ErrorKind::Capture)
             .within(PATH)
             .at(r#"checkpoint("solved")"#)
-            .from_driver("cuStreamEndCapture", INVALIDATED)
+            .answered("cuStreamEndCapture", INVALIDATED)
             .says(r#"between checkpoint "factored" ("#)
             .says(r#"and checkpoint "solved" ("#);
         Ok(())
@@ -137,7 +135,7 @@ fn a_broken_top_level_is_noticed_at_the_end(rig: &Rig) -> Outcome {
         refused(rig.stream.capture(synchronize), ErrorKind::Capture)
             .within("")
             .at("rig.stream.capture(synchronize)")
-            .from_driver("cuStreamEndCapture", INVALIDATED)
+            .answered("cuStreamEndCapture", INVALIDATED)
             .says("in segment 1");
         Ok(())
     })

@@ -2,7 +2,7 @@
 
 use graphloop::{Buffer, ErrorKind, Loop, Result, Stop, Stream};
 
-use crate::expect::{Refusal, driver, harmless, refused};
+use crate::expect::{Call, Refusal, driver, harmless, refused};
 use crate::support::{Outcome, Rig, tests};
 
 tests! {
@@ -38,7 +38,7 @@ fn a_condition_that_is_not_one_device_scalar_is_refused(rig: &Rig) -> Outcome {
             (at(&raw const *pageable as u64), "is in host memory"),
             (at(pinned.device), "is in host memory"),
         ] {
-            let calls: [&dyn Fn(&Stream) -> Result<()>; 3] = [
+            let calls: [Call; 3] = [
                 &|s| s.if_then("bad", &flag, |_| unreachable!()),
                 &|s| s.switch("bad", &flag, 2, |_, _| unreachable!()),
                 &|s| s.do_while("bad", &flag, Loop::capped(1), |_| unreachable!()).map(drop),
@@ -56,7 +56,7 @@ fn limits_that_make_no_sense_are_refused(rig: &Rig) -> Outcome {
         let (x, float) = (rig.stream.zeros::<i32>(1)?, rig.stream.zeros::<f32>(1)?);
         let counted = Loop::capped(1).counter(&rig.stream.zeros(2)?);
         let none = |_: &Stream| Ok(());
-        let calls: [(&dyn Fn(&Stream) -> Result<()>, _, _); 6] = [
+        let calls: [(Call, _, _); 6] = [
             (&|s| s.while_loop("", &x, Loop::capped(0), none).map(drop), "while", "cap is 0"),
             (&|s| s.do_while("", &x, Loop::capped(0), none).map(drop), "do-while", "1 or more"),
             (

@@ -19,6 +19,8 @@ macro_rules! sources {
 const SOURCES: &[(&str, &str)] =
     sources!(breakage conditions fatal loading nodes recovery streams updates);
 
+pub type Call<'a> = &'a dyn Fn(&Stream) -> Result<()>;
+
 /// An error, with assertions on what its message says.
 pub struct Refusal(pub Error);
 
@@ -56,7 +58,7 @@ impl Refusal {
 
     /// The driver's call, and its name for the code. HIP has other names for both.
     #[track_caller]
-    pub fn from_driver(self, call: &str, code: &str) -> Self {
+    pub fn answered(self, call: &str, code: &str) -> Self {
         let (ours, (_, name)) = self.0.call().zip(self.0.code()).expect("a driver's error");
         assert!(ours.starts_with("hip") || (ours, name) == (call, code), "{}", self.0);
         let line = format!("{ours}: {name}");

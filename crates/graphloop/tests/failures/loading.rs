@@ -60,7 +60,7 @@ fn ptx_that_does_not_assemble_gives_the_compilers_log(rig: &Rig) -> Outcome {
         let ptx = PTX.replacen("ret;", "mov.u32 %nowhere, 1; ret;", 1);
         let line = 1 + ptx.lines().position(|line| line.contains("%nowhere")).unwrap();
         refused(rig.device.load(&Source::new().ptx(&ptx)), ErrorKind::Module)
-            .from_driver("cuModuleLoadDataEx", "CUDA_ERROR_INVALID_PTX")
+            .answered("cuModuleLoadDataEx", "CUDA_ERROR_INVALID_PTX")
             .says(&format!("line {line}"));
         Ok(())
     })
@@ -83,7 +83,7 @@ fn a_missing_kernel_or_form_is_named(rig: &Rig) -> Outcome {
         let module = rig.device.load(&kernels::source())?;
         refused(module.kernel("absent"), ErrorKind::Module)
             .at("module.kernel(")
-            .from_driver("cuModuleGetFunction", "CUDA_ERROR_NOT_FOUND")
+            .answered("cuModuleGetFunction", "CUDA_ERROR_NOT_FOUND")
             .says(r#"there is no kernel "absent""#)
             .says(r#"extern "C""#);
         refused(module.global::<u8>("absent"), ErrorKind::Module).says("there is no global");
@@ -103,7 +103,7 @@ fn a_launch_that_does_not_fit_its_kernel_is_refused(rig: &Rig) -> Outcome {
         for grid in [Grid::new(1, 4096), Grid::new(0, 1)] {
             refused(launch(grid, &[&x, &1i32]), ErrorKind::Driver)
                 .at("s.launch(")
-                .from_driver("cuLaunchKernel", "CUDA_ERROR_INVALID_VALUE")
+                .answered("cuLaunchKernel", "CUDA_ERROR_INVALID_VALUE")
                 .says("launching add with");
         }
         if rig.device.backend() == Backend::Cuda {
@@ -119,7 +119,7 @@ fn running_out_of_memory_is_an_error(rig: &Rig) -> Outcome {
     harmless(rig, |rig, _| {
         refused(rig.stream.zeros::<u8>(1 << 60), ErrorKind::OutOfMemory)
             .at("zeros::<u8>")
-            .from_driver("cuMemAlloc", "CUDA_ERROR_OUT_OF_MEMORY")
+            .answered("cuMemAlloc", "CUDA_ERROR_OUT_OF_MEMORY")
             .says("Drop buffers and graphs");
         refused(rig.stream.zeros::<u64>(usize::MAX), ErrorKind::InvalidArgument).says("too many");
         Ok(())

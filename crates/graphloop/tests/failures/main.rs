@@ -7,6 +7,7 @@ mod breakage;
 mod cancelling;
 mod conditions;
 mod expect;
+mod extremes;
 mod fatal;
 mod footprint;
 mod heap;
@@ -26,6 +27,7 @@ fn main() -> std::process::ExitCode {
         nodes::TESTS,
         streams::TESTS,
         conditions::TESTS,
+        extremes::TESTS,
         loading::TESTS,
         recovery::TESTS,
         updates::TESTS,

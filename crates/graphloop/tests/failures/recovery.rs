@@ -47,7 +47,7 @@ fn an_ignored_error_still_fails_the_capture_and_later_ones_do_not_replace_it(rig
             refused(result, ErrorKind::OutOfMemory)
                 .within(r#"if "first""#)
                 .at("s.fill(")
-                .from_driver("cuMemsetD32Async", "CUDA_ERROR_OUT_OF_MEMORY");
+                .answered("cuMemsetD32Async", "CUDA_ERROR_OUT_OF_MEMORY");
         }
         assert_eq!(rig.stream.read(&x)?, [0]);
         Ok(())
@@ -154,7 +154,7 @@ fn a_failed_release_is_kept_as_a_background_error(rig: &Rig) -> Outcome {
         faults.fail(Fault::named("cuStreamDestroy", Fault::UNKNOWN))?;
         drop(side);
         let first = rig.device.take_background_error().map_or(Ok(()), Err);
-        refused(first, ErrorKind::Driver).from_driver("cuMemFree", "CUDA_ERROR_UNKNOWN");
+        refused(first, ErrorKind::Driver).answered("cuMemFree", "CUDA_ERROR_UNKNOWN");
         Ok(())
     })
 }

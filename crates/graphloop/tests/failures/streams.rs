@@ -7,7 +7,7 @@ use std::sync::Barrier;
 use graphloop::internal::driver::CaptureMode;
 use graphloop::{ErrorKind, Options, Stream, testing};
 
-use crate::expect::{count, driver, harmless, raw, records_again, refused};
+use crate::expect::{Call, count, driver, harmless, raw, records_again, refused};
 use crate::support::{Outcome, Rig, tests};
 
 tests! {
@@ -102,7 +102,7 @@ fn work_on_a_stream_outside_the_capture_is_refused_and_does_not_run(rig: &Rig) -
         // SAFETY: the default stream is always valid.
         let legacy = unsafe { Stream::from_raw(&rig.device, std::ptr::null_mut(), ()) }?;
         let graph = rig.capture(|s| count(rig, s, &x, 3))?;
-        let calls: [&dyn Fn(&Stream) -> graphloop::Result<()>; 6] = [
+        let calls: [Call; 6] = [
             &|_| rig.kernels.add(&outside, &x, 1),
             &|_| rig.kernels.add(&legacy, &x, 1),
             &|_| outside.fill(&x, 1),
@@ -147,7 +147,7 @@ fn a_fork_that_is_open_at_a_control_call_or_an_end_is_refused(rig: &Rig) -> Outc
             refused(result, ErrorKind::Capture)
                 .within(path)
                 .at(code)
-                .from_driver("cuStreamEndCapture", "CUDA_ERROR_STREAM_CAPTURE_UNJOINED")
+                .answered("cuStreamEndCapture", "CUDA_ERROR_STREAM_CAPTURE_UNJOINED")
                 .says("A fork is still open. Join every forked stream");
         }
         assert_eq!(side.read(&x)?, [0]);

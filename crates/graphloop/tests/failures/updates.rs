@@ -62,7 +62,7 @@ fn a_failed_recording_or_rebuild_leaves_the_old_work(rig: &Rig) -> Outcome {
         refused(graph.update(&rig.stream, twice), ErrorKind::OutOfMemory)
             .says("update failed")
             .at("graph.update(")
-            .from_driver("cuGraphInstantiateWithParams", "CUDA_ERROR_OUT_OF_MEMORY");
+            .answered("cuGraphInstantiateWithParams", "CUDA_ERROR_OUT_OF_MEMORY");
         assert_eq!(rig.run(&graph)?.loops.len(), 1);
         assert_eq!(rig.stream.read(&x)?, [3]);
         Ok(())
@@ -80,7 +80,7 @@ fn a_driver_error_in_an_update_is_an_error_and_launches_are_refused(rig: &Rig) -
         };
         faults.fail(Fault::named(call, Fault::UNKNOWN))?;
         let update = || graph.update(&rig.stream, |s| count(rig, s, &x, 5));
-        refused(update(), ErrorKind::Driver).from_driver(call, "CUDA_ERROR_UNKNOWN");
+        refused(update(), ErrorKind::Driver).answered(call, "CUDA_ERROR_UNKNOWN");
         refused(graph.launch(&rig.stream), ErrorKind::InvalidArgument)
             .at("graph.launch(")
             .says("the graph's last update failed part-way")
@@ -101,7 +101,7 @@ fn a_failed_launch_is_an_error_and_the_next_one_is_right(rig: &Rig) -> Outcome {
             let earlier = graph.launch(&rig.stream)?;
             faults.fail(Fault::named(call, Fault::UNKNOWN))?;
             let launched = graph.launch(&rig.stream);
-            refused(launched, ErrorKind::Driver).from_driver(call, "CUDA_ERROR_UNKNOWN");
+            refused(launched, ErrorKind::Driver).answered(call, "CUDA_ERROR_UNKNOWN");
             for report in [rig.run(&graph)?, earlier.wait()?] {
                 assert_eq!(
                     (report.loops[0].iterations, report.loops[0].stop),
