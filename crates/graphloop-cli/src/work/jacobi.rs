@@ -116,3 +116,23 @@ fn sweep(from: &[Cell<f32>], to: &[Cell<f32>], b: &[Cell<f32>], omega: f32) {
         to[end].set(relaxed(b[end].get(), at(end.wrapping_sub(1)), at(end), at(end + 1)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use graphloop::{Device, Stop};
+
+    use super::*;
+    use crate::work::{Advice, enqueue};
+
+    #[test]
+    fn a_nan_in_one_unknown_stops_the_solve_and_is_reported() -> Result<()> {
+        let stream = Device::auto().stream()?;
+        let kernels = Kernels::load(&stream, true)?;
+        let jacobi = Jacobi::new(&kernels, 5000)?;
+        stream.write(&jacobi.b.slice(3333..3334)?, &[f32::NAN])?;
+        let (steps, advice) = (jacobi.solve(0.8)?.steps, Advice { hint: true, stretches: None });
+        let report = stream.capture(|s| enqueue(s, &steps, advice))?.launch(&stream)?.wait()?;
+        assert_eq!((report.loops[0].iterations, report.loops[0].stop), (1, Stop::Nan));
+        Ok(())
+    }
+}

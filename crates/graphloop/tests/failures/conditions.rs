@@ -1,9 +1,9 @@
 //! Conditions and limits that are refused, and stops that must not look like convergence.
 
-use graphloop::{Buffer, ErrorKind, Loop, Result, Stop, Stream};
+use graphloop::{Buffer, ErrorKind, Grid, Loop, Result, Stop, Stream};
 
 use crate::expect::{Call, Refusal, driver, harmless, refused};
-use crate::support::{Outcome, Rig, tests};
+use crate::support::{Outcome, Rig, need, tests};
 
 tests! {
     EachTarget:
@@ -13,6 +13,7 @@ tests! {
         an_empty_loop_without_a_cap_is_refused;
     EachLowering:
         a_residual_that_turns_nan_is_not_convergence
+        the_jacobi_example_passes_on_a_nan_in_one_element
         reaching_the_cap_is_not_convergence
         a_nan_in_one_entry_shows_although_the_last_converges
         an_empty_loop_runs_to_its_cap_or_not_at_all;
@@ -133,6 +134,28 @@ fn scaled(rig: &Rig, by: f32) -> Outcome<(u64, Stop)> {
 fn a_residual_that_turns_nan_is_not_convergence(rig: &Rig) -> Outcome {
     assert_eq!(scaled(rig, f32::NAN)?, (1, Stop::Nan));
     assert_eq!(scaled(rig, 0.5)?, (4, Stop::Condition));
+    Ok(())
+}
+
+fn the_jacobi_example_passes_on_a_nan_in_one_element(rig: &Rig) -> Outcome {
+    const N: usize = 1000;
+    let relax = rig.device.load(&crate::examples::jacobi())?.kernel("relax")?;
+    let can_run = relax.why_not_guardable().is_none() || rig.lowering.name() != "guarded";
+    need(can_run, "the kernel is not guardable here")?;
+    let s = &rig.stream;
+    let (x, next, b) = (s.zeros::<f32>(N)?, s.zeros::<f32>(N)?, s.zeros::<f32>(N)?);
+    let residual = s.zeros::<f32>(1)?;
+    // Every other residual is 0, so a maximum that dropped the NaN would converge at once.
+    s.write(&b.slice(777..778)?, &[f32::NAN])?;
+    let sweep = |s: &Stream| {
+        // SAFETY: these are the kernel's parameters, and each vector has N elements.
+        unsafe {
+            s.launch(&relax, Grid::covering(N, 256), &[&next, &residual, &x, &b, &(N as u32)])
+        }
+    };
+    let graph =
+        rig.capture(|s| s.do_while("", residual.greater(1e-5), Loop::capped(4), sweep).map(drop))?;
+    assert_eq!(rig.run(&graph)?.loops[0].stop, Stop::Nan);
     Ok(())
 }
 
