@@ -197,3 +197,7 @@ impl Faults {
         }
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/testing.md")]
+struct Manual;
