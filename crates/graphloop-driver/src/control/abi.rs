@@ -86,7 +86,7 @@ impl Test {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Twin {
-    /// Whether to run. Its word is never 0.
+    /// Whether to run. Only a twin that can be launched early takes the default, with no flags.
     pub guard: Guard,
     /// [`Twin::TRIGGER_LATE`] and [`Twin::READ_EARLY`].
     pub flags: u32,

@@ -134,7 +134,7 @@ fn run_kernel(kernel: &Kernel, scope: Scope<'_>) -> Answer<()> {
             Code::Twin(closure) => {
                 let (args, twin) = kernel.args.split_at(kernel.args.len() - 1);
                 let twin: Twin = pod_read_unaligned(&twin[0]);
-                touch(twin.guard.word, 4)?;
+                touch(twin.guard.word, if twin.guard.word == 0 { 0 } else { 4 })?;
                 touch(twin.test.address, if twin.cut == 0 { 0 } else { twin.test.width.into() })?;
                 call.args = args;
                 // SAFETY: the driver's holder promised valid arguments.

@@ -28,6 +28,10 @@ impl Cuda {
             Err(error) if error.code == codes::GRAPH_EXEC_UPDATE_FAILURE => {
                 Ok(refused(info.result))
             }
+            // The answer for a graph with switchable nodes.
+            Err(error) if error.code == codes::NOT_SUPPORTED => {
+                Ok(refused(CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED))
+            }
             Err(error) => Err(at(info.errorNode, error)),
         }
     }

@@ -117,3 +117,14 @@ fn the_flags_order_the_trigger_and_the_read_around_the_wait_even_when_skipped() 
         assert_eq!(thread.ran, expected);
     }
 }
+
+#[test]
+fn without_a_guard_an_early_twin_runs_and_reads_nothing() {
+    let text = twin_of(false, EARLY);
+    let (mut block, mut thread) = (block(&text, &Twin::default(), 9, 5), Thread::new(0, [1; 3]));
+    while block.step(&mut thread) {}
+    assert_eq!(block.memory, memory(9, 5));
+    assert!(
+        !thread.ran.iter().any(|opcode| opcode.starts_with("ld.") && opcode.contains("global"))
+    );
+}

@@ -10,9 +10,12 @@ use crate::Result;
 use crate::plan::SMALL_WAVES;
 use crate::program::{Guardable, Segment, Work, move_dimensions};
 
-fn knob(name: &str, default: u64) -> u64 {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
+/// A read before the wait passes the first-level cache, so larger grids would queue up for it.
+fn early_read_waves() -> f64 {
+    std::env::var("GL_WAVES").ok().and_then(|value| value.parse().ok()).unwrap_or(0.25)
 }
+/// Threads count themselves out of a folded gate one by one. With more, a gate kernel is faster.
+const FOLD_THREADS: u32 = 32;
 
 /// The form that a recorded node takes.
 struct Form {
@@ -21,6 +24,8 @@ struct Form {
     waits: bool,
     /// Whether a kernel may be launched early behind it.
     leads: bool,
+    /// If it is a twin, its last argument, which `what` still lacks.
+    twin: Option<Twin>,
 }
 
 impl Lowerer<'_> {
@@ -35,31 +40,39 @@ impl Lowerer<'_> {
         let (base, sinks) = (sketch.nodes.len(), segment.sinks());
         let guarded = matches!(mask, Mask::Guard(_));
         let cut = cut.filter(|_| guarded && sinks.len() == 1 && can_fold(&segment.nodes[sinks[0]]));
-        // If the first kernels hold the others back until the guard is final, the others can read it
-        // while they wait.
-        let reads_early = self.early_launch
-            && segment.nodes.len() as u64 >= knob("GL_READ_EARLY", 1000)
-            && segment.nodes.iter().all(|work| {
-                work.waves <= SMALL_WAVES
-                    && matches!(work.guard, Ok(Guardable::Twin { twin, .. }) if twin.early)
-            });
+        let last_reader = segment.nodes.iter().rposition(can_read_early);
+        // For each node, whether the guard is final by the time that it lets the next one start.
+        let mut holds_back = Vec::with_capacity(segment.nodes.len());
 
         for (index, work) in segment.nodes.iter().enumerate() {
-            let mut twin = Twin { guard: mask.guard(), ..Twin::default() };
-            if reads_early {
-                twin.flags =
-                    if work.after.is_empty() { Twin::TRIGGER_LATE } else { Twin::READ_EARLY };
-            }
-            if let Some(gate) = cut.filter(|_| index == sinks[0]) {
-                (twin.cut, twin.test) = (gate.done, gate.test);
-            }
-            let Form { what, waits, leads } = self.form(work, mask, twin)?;
+            let Form { mut what, waits, leads, twin } = self.form(work, mask)?;
             let own: Vec<_> = work.after.iter().map(|&(from, data)| (base + from, data)).collect();
             let after = match own[..] {
                 [] => sketch.edges(&sketch.tail, waits),
                 [(only, data)] if data == EdgeData::default() => sketch.edges(&[only], waits),
                 _ => own,
             };
+
+            // The first kernel holds the others back until the guard is final, so that they can
+            // read it while they wait.
+            let early = after.iter().find(|(_, data)| *data != EdgeData::default());
+            let mut is_final =
+                early.is_none_or(|&(from, _)| from >= base && holds_back[from - base]);
+            if let (Some(mut twin), What::Kernel { args, .. }) = (twin, &mut what) {
+                if guarded && early.is_some() {
+                    if is_final && can_read_early(work) {
+                        twin.flags = Twin::READ_EARLY;
+                    } else if !is_final && last_reader > Some(index) {
+                        (twin.flags, is_final) = (Twin::TRIGGER_LATE, true);
+                    }
+                }
+                if let Some(gate) = cut.filter(|_| index == sinks[0]) {
+                    (twin.cut, twin.test) = (gate.done, gate.test);
+                }
+                args.push(bytes_of(&twin).to_vec());
+            }
+            holds_back.push(is_final);
+
             let mut node = Node { origin: Some(work.raw), ..Node::new(after, what, leads) };
             if let Mask::Switch(guard, table) = mask
                 && !matches!(work.guard, Ok(Guardable::Harmless))
@@ -73,38 +86,34 @@ impl Lowerer<'_> {
         Ok(cut.is_some())
     }
 
-    fn form(&self, work: &Work, mask: Mask, mut twin: Twin) -> Result<Form> {
+    fn form(&self, work: &Work, mask: Mask) -> Result<Form> {
         let guarded = matches!(mask, Mask::Guard(_));
+        let guard = if guarded { mask.guard() } else { Guard::default() };
         let switched = matches!(mask, Mask::Switch(..));
-        let hastened =
-            self.choices.hasten && work.waves <= SMALL_WAVES && knob("GL_HASTEN", 1) == 1;
+        let hastened = self.choices.hasten && work.waves <= SMALL_WAVES;
         let early_launch = self.early_launch && !switched;
-        let patched = |launch: KernelNode, args, waits| Form {
+        let patched = |launch: KernelNode, args, waits, twin| Form {
             what: What::Kernel { launch, args, like: Some(work.raw) },
             waits: waits && early_launch,
             leads: true,
+            twin,
         };
-        if !guarded && let Some(memory) = self.layout.memory {
-            let guard = Guard { word: memory.header(), low: 0, span: u32::MAX };
-            twin = Twin { guard, flags: Twin::READ_EARLY, ..Twin::default() };
-        }
 
         Ok(match (&work.guard, work.kernel()) {
             (Ok(Guardable::Twin { twin: kernel, args, .. }), Some(&launch))
-                if guarded || hastened && early_launch && kernel.early && twin.guard.word != 0 =>
+                if guarded || hastened && early_launch && kernel.early =>
             {
-                let args = args.iter().cloned().chain([bytes_of(&twin).to_vec()]).collect();
-                patched(KernelNode { function: kernel.function, ..launch }, args, kernel.early)
+                let launch = KernelNode { function: kernel.function, ..launch };
+                patched(launch, args.clone(), kernel.early, Some(Twin { guard, ..Twin::default() }))
             }
             // The compiler may have moved its read-only loads above any wait.
             (Ok(Guardable::Marked { args, index }), Some(&launch)) if guarded => {
                 let mut args = args.clone();
-                args[*index] = bytes_of(&twin.guard).to_vec();
-                patched(launch, args, false)
+                args[*index] = bytes_of(&guard).to_vec();
+                patched(launch, args, false, None)
             }
             (&Ok(Guardable::Move(kernel, what)), _) if guarded || switched || hastened => {
-                let what =
-                    Move { guard: if guarded { twin.guard } else { Guard::default() }, ..what };
+                let what = Move { guard, ..what };
                 let (grid, block) = move_dimensions(&what);
                 let function = self.layout.device.driver().builtin(kernel, false)?;
                 let launch = KernelNode {
@@ -117,7 +126,7 @@ impl Lowerer<'_> {
                 };
                 let what =
                     What::Kernel { launch, args: vec![bytes_of(&what).to_vec()], like: None };
-                Form { what, waits: early_launch, leads: true }
+                Form { what, waits: early_launch, leads: true, twin: None }
             }
             (_, launch) => {
                 let leads = work.is_ordinary_kernel();
@@ -125,16 +134,21 @@ impl Lowerer<'_> {
                     what: What::Copy(work.raw, launch.copied().filter(|_| !leads)),
                     waits: false,
                     leads,
+                    twin: None,
                 }
             }
         })
     }
 }
 
+fn can_read_early(work: &Work) -> bool {
+    matches!(work.guard, Ok(Guardable::Twin { twin, .. }) if twin.early)
+        && work.waves <= early_read_waves()
+}
+
 fn can_fold(work: &Work) -> bool {
     matches!(work.guard, Ok(Guardable::Twin { twin, .. }) if twin.foldable)
         && work.kernel().is_some_and(|launch| {
-            launch.grid == [1; 3]
-                && u64::from(launch.block.iter().product::<u32>()) <= knob("GL_FOLD", 1024)
+            launch.grid == [1; 3] && launch.block.iter().product::<u32>() <= FOLD_THREADS
         })
 }

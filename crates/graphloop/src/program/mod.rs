@@ -127,6 +127,15 @@ pub(crate) fn standalone(items: &[Item]) -> Option<&str> {
 }
 
 impl Program {
+    /// Its one recording, if `other` holds every module that this does. Dropping it then unloads
+    /// none, which would wait for running work.
+    pub fn recording_within(&self, other: &Self) -> Option<Arc<Recorded>> {
+        let (Body::Plain(ours), Body::Plain(theirs)) = (&self.body, &other.body) else {
+            return None;
+        };
+        ours.kernels.keys().all(|kernel| theirs.kernels.contains_key(kernel)).then(|| ours.clone())
+    }
+
     /// The tree, looking into a plain program if need be.
     pub fn tree(&self) -> crate::Result<Vec<Item>> {
         match &self.body {

@@ -146,9 +146,11 @@ impl Graph {
         let mut new = Basis::new(self.device(), &self.0.options, program);
         let untuned = new.planner().first()?;
         let State { instance, queue } = &mut *self.0.state();
+        queue.spent = None;
         let update = self.device().relaxed(|| match instance.update(&mut new, &untuned)? {
             None => {
                 instance.tuner.start_over(queue);
+                queue.spent = new.program.recording_within(&instance.basis.program);
                 queue.retire(new);
                 Ok(Update::InPlace)
             }

@@ -8,6 +8,7 @@ use graphloop_driver::{RawEvent, RawStream};
 use parking_lot::Mutex;
 
 use crate::device::Owned;
+use crate::program::Recorded;
 use crate::{Device, Result, Stream};
 
 /// The event at the end of a launch. It is used again once nothing else holds it.
@@ -29,6 +30,8 @@ pub(super) struct Queue {
     /// The stream of a failed launch whose ticket could not be recorded.
     unsettled: Option<Stream>,
     retired: Vec<Box<dyn Send>>,
+    /// A replaced recording that is destroyed behind the next launch, where that costs no time.
+    pub spent: Option<Arc<Recorded>>,
     reapers: Vec<JoinHandle<()>>,
 }
 
@@ -36,7 +39,16 @@ impl Queue {
     pub fn new(device: &Device) -> Result<Self> {
         let tickets = (0..TICKETS).map(|_| new_ticket(device)).collect::<Result<_>>()?;
         let (device, retired, reapers) = (device.clone(), Vec::new(), Vec::new());
-        Ok(Self { device, tickets, last: None, failed: false, unsettled: None, retired, reapers })
+        Ok(Self {
+            device,
+            tickets,
+            last: None,
+            failed: false,
+            unsettled: None,
+            retired,
+            spent: None,
+            reapers,
+        })
     }
 
     /// Orders `stream` after the last launch, and returns the ticket for the next. The driver alone
@@ -71,6 +83,7 @@ impl Queue {
         } else {
             self.unsettled = Some(stream.clone());
         }
+        self.spent = None;
         ended
     }
 
@@ -111,6 +124,7 @@ impl Queue {
 
     /// Ends the graph's life: drops `value` now, or when its launches have finished.
     pub fn close(mut self, value: impl Send + 'static) {
+        self.spent = None;
         match (self.poll(), &self.unsettled) {
             (Some(true), None) => drop(value),
             (Some(false), None) => return self.reap(value),
