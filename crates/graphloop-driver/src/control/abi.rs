@@ -251,3 +251,9 @@ pub struct Op {
     /// Slots in the ring, less one.
     pub slot_mask: u32,
 }
+
+/// The most branches that one control kernel decides.
+pub const ROW: usize = 4;
+
+/// The [`Op`]s of adjacent branches. The first without a `state` ends them.
+pub type Row = [Op; ROW];

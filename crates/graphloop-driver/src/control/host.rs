@@ -7,7 +7,7 @@ use std::time::Instant;
 use bytemuck::Pod;
 
 use super::{
-    Builtin, Guard, Header, Move, Op, State, SwitchEntry, SwitchTable, Test, Twin, flags,
+    Builtin, Guard, Header, Move, Op, Row, State, SwitchEntry, SwitchTable, Test, Twin, flags,
     loop_tally, stop,
 };
 use crate::{Address, HostCall};
@@ -32,7 +32,14 @@ pub unsafe fn run(kernel: Builtin, steering: bool, call: &dyn HostCall) -> Resul
         Builtin::Enter => control()?.enter(),
         Builtin::Gate => control()?.gate(),
         Builtin::Step => control()?.step(),
-        Builtin::Branch => control()?.branch(),
+        Builtin::Branch => _ = control()?.branch(),
+        Builtin::Row => {
+            for op in argument::<Row>(call)?.into_iter().take_while(|op| op.state != 0) {
+                if (Control { op, call, steering, memory }).branch() == op.next + 1 {
+                    break;
+                }
+            }
+        }
         Builtin::Select => control()?.select(),
         Builtin::Mark => control()?.mark(),
         Builtin::Publish => control()?.publish(),
@@ -258,7 +265,7 @@ impl Control<'_> {
         }
     }
 
-    fn branch(&self) {
+    fn branch(&self) -> u32 {
         let op = &self.op;
         let here = self.memory.runs(&op.guard);
         let bits = self.memory.bits(&op.test);
@@ -282,6 +289,7 @@ impl Control<'_> {
             self.publish();
         }
         self.switch_nodes(word);
+        word
     }
 
     fn select(&self) {

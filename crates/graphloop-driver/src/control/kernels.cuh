@@ -35,6 +35,8 @@ struct Op {
   u64 handle, cap, poll_ticks;
   u32 flags, done, next, table_len, tallies, slot_mask;
 };
+enum { ROW = 4 };
+struct Row { Op ops[ROW]; };
 
 enum : u32 { HANDLE = 1, DO_FIRST = 2, PUBLISH = 4, REARM = 8, INDEX = 16, SWITCH_NODE = 32, STOP_CLOCK = 64 };
 enum : u64 { STOP_CAP = 1, STOP_CANCELLED = 2, STOP_NAN = 4 };
@@ -88,7 +90,6 @@ __device__ inline void steer(const Op& op, u32 value) {
 // Called by the whole block with thread 0's `word`. Touches only the nodes that change.
 __device__ inline void switch_nodes(const Op& op, u32 word, u64 applied) {
 #ifdef GRAPHLOOP_STEERING
-  if (!op.table) return;
   __shared__ u32 wanted;
   if (threadIdx.x == 0) wanted = word;
   __syncthreads();
@@ -107,8 +108,14 @@ __device__ inline void switch_nodes(const Op& op, u32 word, u64 applied) {
 #endif
 }
 
-// Read first thing, so that it overlaps the other loads.
-__device__ inline u64 read_applied(const Op& op) { return op.table ? op.table->applied : 0; }
+// Only a kernel that switches nodes has more than one thread.
+__device__ inline bool switches(const Op& op) {
+#ifdef GRAPHLOOP_STEERING
+  return __builtin_expect(op.table != nullptr, 0);
+#else
+  return (void)op, false;
+#endif
+}
 
 __device__ inline volatile u64* slot(const Op& op, u64 launch) {
   return op.ring + (launch & op.slot_mask) * (op.tallies + 2ull);
@@ -179,6 +186,20 @@ __device__ inline u32 decide(const Op& op) {
   return 0;
 }
 
+// Picks a branch's arm, and returns the new guard word.
+__device__ inline u32 pick(const Op& op) {
+  const bool here = runs(op.guard);
+  const u64 key = read_key(op.test), index = key - op.test.low;
+  const u32 arm = op.flags & INDEX ? (index < op.done ? u32(index) : op.done) : !holds(op.test, key);
+  const u32 word = here ? arm + 1 : 0;
+  if (op.mailbox) *op.mailbox = word + 1ull;
+  op.state->word = word;
+  if (here) atomicAdd(op.tally + arm, 1ull);
+  steer(op, op.flags & SWITCH_NODE ? word - 1 : word == op.next + 1);
+  if (__builtin_expect(op.flags & PUBLISH, 0)) publish(op, op.header->launches, 0, 1);
+  return word;
+}
+
 template <class T>
 __device__ inline void move_as(const Move& move, const T* from, T value) {
   for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < move.count; i += u64(gridDim.x) * blockDim.x)
@@ -201,15 +222,19 @@ __device__ inline void move_all(const Move& move) {
   }
 }
 
+// These kernels spend their time fetching instructions, so the usual case has a short path of its own.
+
 GRAPHLOOP_KERNEL graphloop_enter(const Op op) {
   arrive();
-  const u64 applied = read_applied(op);
+  if (!switches(op)) return void(decide<true>(op));
+  const u64 applied = op.table->applied;
   switch_nodes(op, threadIdx.x == 0 ? decide<true>(op) : 0, applied);
 }
 
 GRAPHLOOP_KERNEL graphloop_step(const Op op) {
   arrive();
-  const u64 applied = read_applied(op);
+  if (!switches(op)) return void(decide<false>(op));
+  const u64 applied = op.table->applied;
   const u32 word = threadIdx.x == 0 ? decide<false>(op) : 0;
   // A loop that ends leaves its node, so the nodes inside may stay as they are.
   switch_nodes(op, word || !applied ? word : u32(applied - 1), applied);
@@ -217,7 +242,7 @@ GRAPHLOOP_KERNEL graphloop_step(const Op op) {
 
 GRAPHLOOP_KERNEL graphloop_gate(const Op op) {
   arrive();
-  const u64 applied = read_applied(op);
+  const u64 applied = switches(op) ? op.table->applied : 0;
   u32 word = op.state->word;
   const bool go = holds(op.test, read_key(op.test));
   if (go) return;
@@ -225,25 +250,21 @@ GRAPHLOOP_KERNEL graphloop_gate(const Op op) {
     word = op.done;
     if (threadIdx.x == 0) op.state->word = word;
   }
-  switch_nodes(op, word, applied);
+  if (switches(op)) switch_nodes(op, word, applied);
 }
 
 GRAPHLOOP_KERNEL graphloop_branch(const Op op) {
   arrive();
-  const u64 applied = read_applied(op);
-  u32 word = 0;
-  if (threadIdx.x == 0) {
-    const bool here = runs(op.guard);
-    const u64 key = read_key(op.test), index = key - op.test.low;
-    const u32 arm = op.flags & INDEX ? (index < op.done ? u32(index) : op.done) : !holds(op.test, key);
-    word = here ? arm + 1 : 0;
-    if (op.mailbox) *op.mailbox = word + 1ull;
-    steer(op, op.flags & SWITCH_NODE ? word - 1 : word == op.next + 1);
-    op.state->word = word;
-    if (here) atomicAdd(op.tally + arm, 1ull);
-    if (op.flags & PUBLISH) publish(op, op.header->launches, 0, 1);
-  }
-  switch_nodes(op, word, applied);
+  if (!switches(op)) return void(pick(op));
+  const u64 applied = op.table->applied;
+  switch_nodes(op, threadIdx.x == 0 ? pick(op) : 0, applied);
+}
+
+GRAPHLOOP_KERNEL graphloop_row(const Row row) {
+  arrive();
+#pragma unroll 1
+  for (u32 i = 0; i < ROW && row.ops[i].state; ++i)
+    if (pick(row.ops[i]) == row.ops[i].next + 1) return;
 }
 
 GRAPHLOOP_KERNEL graphloop_select(const Op op) {

@@ -8,7 +8,8 @@ pub mod host;
 use std::borrow::Cow;
 
 pub use abi::{
-    Guard, Header, Move, Op, State, SwitchEntry, SwitchTable, Test, Twin, flags, loop_tally, stop,
+    Guard, Header, Move, Op, ROW, Row, State, SwitchEntry, SwitchTable, Test, Twin, flags,
+    loop_tally, stop,
 };
 
 /// The device source of every [`Builtin`], for CUDA and HIP. It includes nothing.
@@ -31,6 +32,8 @@ pub enum Builtin {
     Mark,
     /// Hands the launch's tallies to the host.
     Publish,
+    /// Decides adjacent IF nodes in turn, up to the first whose body will run. It takes a [`Row`].
+    Row,
     /// Copies memory. This and the next two take a [`Move`].
     Copy,
     /// Fills memory.
@@ -41,7 +44,7 @@ pub enum Builtin {
 
 impl Builtin {
     /// Every kernel, in the order of their discriminants.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Enter,
         Self::Gate,
         Self::Step,
@@ -49,6 +52,7 @@ impl Builtin {
         Self::Select,
         Self::Mark,
         Self::Publish,
+        Self::Row,
         Self::Copy,
         Self::Fill,
         Self::Count,
@@ -64,6 +68,7 @@ impl Builtin {
             Self::Select => "graphloop_select",
             Self::Mark => "graphloop_mark",
             Self::Publish => "graphloop_publish",
+            Self::Row => "graphloop_row",
             Self::Copy => "graphloop_copy",
             Self::Fill => "graphloop_fill",
             Self::Count => "graphloop_count",

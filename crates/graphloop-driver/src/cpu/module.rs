@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::device::{Answer, Device, Refusal, Table, fresh, require, supported, valid};
 use super::kept::Kept;
-use crate::control::{Builtin, Move, Op, Twin};
+use crate::control::{Builtin, Move, Op, Row, Twin};
 use crate::{Address, HostFn, Image, Launch, RawFunction, RawModule, TWIN_SUFFIX, codes};
 
 const MAX_THREADS: u32 = 1024;
@@ -32,8 +32,11 @@ pub(super) struct Function {
 impl Function {
     fn parameters(&self) -> Option<Vec<usize>> {
         let Code::Builtin { kernel, .. } = self.code else { return None };
-        let moves = matches!(kernel, Builtin::Copy | Builtin::Fill | Builtin::Count);
-        Some(vec![if moves { size_of::<Move>() } else { size_of::<Op>() }])
+        Some(vec![match kernel {
+            Builtin::Copy | Builtin::Fill | Builtin::Count => size_of::<Move>(),
+            Builtin::Row => size_of::<Row>(),
+            _ => size_of::<Op>(),
+        }])
     }
 }
 

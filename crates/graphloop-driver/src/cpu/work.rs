@@ -171,6 +171,11 @@ fn touch_builtin(kernel: Builtin, argument: &[u8]) -> Answer<()> {
         touch(work.from, if kernel == Builtin::Copy { bytes } else { 0 })?;
         return touch(work.to, if kernel == Builtin::Count { 8 } else { bytes });
     }
+    if kernel == Builtin::Row {
+        let ops = argument.chunks(size_of::<Op>());
+        let mut used = ops.take_while(|op| pod_read_unaligned::<Op>(op).state != 0);
+        return used.try_for_each(|op| touch_builtin(Builtin::Branch, op));
+    }
     let op: Op = pod_read_unaligned(argument);
     if let Builtin::Enter | Builtin::Gate | Builtin::Step | Builtin::Branch = kernel {
         touch(op.test.address, op.test.width.max(1).into())?;

@@ -65,6 +65,8 @@ pub(crate) enum What {
     Kernel { launch: KernelNode, args: Vec<Vec<u8>>, like: Option<RawNode> },
     /// A control kernel. `op` lacks its handle and its table.
     Control { kernel: Builtin, op: Box<Op>, handle: Option<usize>, table: Option<usize> },
+    /// The control kernel of adjacent IF nodes, with each one's handle.
+    Row(Vec<(Op, usize)>),
     /// `handle` numbers it within the blueprint.
     Conditional { handle: usize, default: Option<u32>, kind: Conditional, bodies: Vec<Sketch> },
 }
@@ -114,6 +116,7 @@ impl Sketch {
                     out.extend([1, launch.cooperative.into(), launch.clustered.into()]);
                 }
                 What::Control { kernel, .. } => out.extend([2, *kernel as u64]),
+                What::Row(_) => out.extend([2, Builtin::Row as u64]),
                 What::Conditional { default, bodies, .. } => {
                     out.extend([3, default.map_or(u64::MAX, u64::from), bodies.len() as u64]);
                     bodies.iter().for_each(|body| body.signature(out));

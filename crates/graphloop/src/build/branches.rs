@@ -50,6 +50,37 @@ impl Lowerer<'_> {
         }
     }
 
+    /// Whether a construct is one IF node and its control kernel, and so can stand in a row.
+    pub fn is_lone_if_node(&self, id: usize) -> bool {
+        let site = &self.layout.outline.sites[id];
+        self.choices.sites[id].shape.lowering == Lowering::Native
+            && matches!(site.head().control, Control::If)
+            && site.clock.is_none()
+            && site.construct.bodies.iter().filter(|body| !body.is_empty()).count() == 1
+    }
+
+    /// Draws adjacent IF nodes behind one control kernel. A body that runs may change the later
+    /// conditions, so it ends by deciding those.
+    pub fn a_row(&mut self, cursor: &mut Cursor, row: &[At<'_>]) -> Result<()> {
+        let (mut arms, mut ops) = (Vec::new(), Vec::new());
+        for at in row {
+            let arm = self.arms(at)[usize::from(at.site.construct.bodies[0].is_empty())];
+            arms.push(arm);
+            ops.push((Op { next: arm.index as u32, ..at.deciding }, self.new_handle()));
+        }
+        cursor.sketch.append(What::Row(ops.clone()), self.early_launch, true);
+        for (index, (at, arm)) in row.iter().zip(arms).enumerate() {
+            let (mut body, later) = (self.apart(at, arm)?.sketch, &ops[index + 1..]);
+            if !later.is_empty() {
+                body.append(What::Row(later.to_vec()), self.early_launch, true);
+            }
+            let (handle, kind, bodies) = (ops[index].1, Conditional::If, vec![body]);
+            let node = What::Conditional { handle, default: None, kind, bodies };
+            cursor.sketch.append(node, false, false);
+        }
+        Ok(())
+    }
+
     fn conditional_nodes(
         &mut self,
         cursor: &mut Cursor,

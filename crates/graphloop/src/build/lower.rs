@@ -1,6 +1,6 @@
 //! Walks a program, and draws each part as its plan says.
 
-use graphloop_driver::control::{Builtin, Guard, Op, flags};
+use graphloop_driver::control::{Builtin, Guard, Op, ROW, flags};
 
 use super::ControlMemory;
 use super::blueprint::{Blueprint, Piece, Sketch, Step, What};
@@ -70,6 +70,8 @@ pub(super) struct At<'a> {
     pub op: Op,
     /// The same for those that decide, with the guard of the body around.
     pub deciding: Op,
+    /// The same for those that time it, when profiling.
+    clock: Option<Op>,
 }
 
 impl Layout<'_> {
@@ -95,7 +97,7 @@ impl Layout<'_> {
     }
 }
 
-impl Lowerer<'_> {
+impl<'a> Lowerer<'a> {
     /// Draws a body whose first construct is site `id`. With `cut`, its last kernel is asked to do
     /// that gate's work, and the result says whether it does.
     pub fn items(
@@ -107,7 +109,8 @@ impl Lowerer<'_> {
         cut: Option<&Op>,
     ) -> Result<bool> {
         let mut folded = false;
-        for (index, item) in items.iter().enumerate() {
+        let mut rest = items.iter().enumerate();
+        while let Some((index, item)) = rest.next() {
             match item {
                 Item::Segment(segment) if segment.standalone.is_some() => {
                     self.end_piece(cursor);
@@ -119,15 +122,25 @@ impl Lowerer<'_> {
                     folded = self.segment(&mut cursor.sketch, segment, mask, cut)?;
                 }
                 Item::Construct(_) => {
-                    self.construct(cursor, id, mask.guard())?;
-                    id = self.layout.outline.sites[id].end;
+                    let mut row = vec![self.at(id, mask.guard())?];
+                    id = row[0].site.end;
+                    while row.len() < ROW
+                        && self.is_lone_if_node(row[0].id)
+                        && matches!(items.get(index + row.len()), Some(Item::Construct(_)))
+                        && self.is_lone_if_node(id)
+                    {
+                        row.push(self.at(id, mask.guard())?);
+                        id = self.layout.outline.sites[id].end;
+                        rest.next();
+                    }
+                    self.constructs(cursor, &row)?;
                 }
             }
         }
         Ok(folded)
     }
 
-    fn construct(&mut self, cursor: &mut Cursor, id: usize, around: Guard) -> Result<()> {
+    fn at(&self, id: usize, around: Guard) -> Result<At<'a>> {
         let Layout { device, outline, memory, .. } = self.layout;
         let memory = memory.ok_or_else(|| Error::unsupported("the graph has no control memory"))?;
         let site = &outline.sites[id];
@@ -152,21 +165,26 @@ impl Lowerer<'_> {
             ..op
         };
         let clock = site.clock.map(|clock| Op { guard: around, tally: memory.tally(clock), ..op });
+        Ok(At { id, site, shape, op, deciding, clock })
+    }
 
-        if let Some(clock) = clock {
+    /// Draws one construct, or a row of IF nodes.
+    fn constructs(&mut self, cursor: &mut Cursor, row: &[At<'_>]) -> Result<()> {
+        let Some(at) = row.last() else { return Ok(()) };
+        if let Some(clock) = at.clock {
             self.control(&mut cursor.sketch, Builtin::Mark, clock, None, None);
         }
-        let at = At { id, site, shape, op, deciding };
-        match site.head().limits() {
-            Some(_) => self.a_loop(cursor, &at)?,
-            None => self.a_branch(cursor, &at)?,
+        match at.site.head().limits() {
+            Some(_) => self.a_loop(cursor, at)?,
+            None if row.len() == 1 => self.a_branch(cursor, at)?,
+            None => self.a_row(cursor, row)?,
         }
-        if let Some(clock) = clock {
+        if let Some(clock) = at.clock {
             let stop = Op { flags: flags::STOP_CLOCK, ..clock };
             self.control(&mut cursor.sketch, Builtin::Mark, stop, None, None);
         }
-        if self.last == Some((id, false)) {
-            self.control(&mut cursor.sketch, Builtin::Publish, op, None, None);
+        if self.last == Some((at.id, false)) {
+            self.control(&mut cursor.sketch, Builtin::Publish, at.op, None, None);
         }
         Ok(())
     }

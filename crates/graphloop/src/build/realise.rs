@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use graphloop_driver::control::{Builtin, Op, SwitchEntry, flags};
+use graphloop_driver::control::{Builtin, Op, Row, SwitchEntry, flags};
 use graphloop_driver::{
     Address, ConditionHandle, Dependency, EdgeData, Launch, NewNode, RawGraph, RawNode,
 };
@@ -28,6 +28,12 @@ pub(super) struct Realised {
     pub handles: HashMap<usize, ConditionHandle>,
     /// Each switchable node, with its table.
     pub switchable: Vec<(usize, SwitchEntry)>,
+}
+
+impl Realised {
+    fn steering(&self, op: Op, handle: usize) -> Op {
+        Op { handle: self.handles[&handle].0, flags: op.flags | flags::HANDLE, ..op }
+    }
 }
 
 pub(super) struct Realiser<'a> {
@@ -116,28 +122,43 @@ impl Realiser<'_> {
                 Ok(call(&NewNode::Kernel { launch, like: *like })?)
             }
             What::Control { kernel, op, handle, table } => {
-                let mut op: Op = **op;
-                if let Some(handle) = handle {
-                    (op.handle, op.flags) = (realised.handles[handle].0, op.flags | flags::HANDLE);
-                }
+                let mut op = handle.map_or(**op, |handle| realised.steering(**op, handle));
                 let table = table.map(|table| self.tables[table]).filter(|table| table.len > 0);
                 if let Some(table) = table {
                     (op.table, op.table_len) = (table.address, table.len);
                 }
                 let steering = handle.is_some() || table.is_some();
                 let items = if *kernel == Builtin::Publish { op.tallies } else { op.table_len };
-                let launch = Launch {
-                    function: self.device.driver().builtin(*kernel, steering)?,
-                    grid: [1; 3],
-                    block: [items.clamp(1, WIDE), 1, 1],
-                    shared_bytes: 0,
-                    args: &[bytemuck::bytes_of(&op)],
-                };
-                Ok(call(&NewNode::Kernel { launch, like: None })?)
+                self.control(*kernel, steering, items, bytemuck::bytes_of(&op), call)
+            }
+            What::Row(ops) => {
+                let mut row = Row::default();
+                for (place, &(op, handle)) in row.iter_mut().zip(ops) {
+                    *place = realised.steering(op, handle);
+                }
+                self.control(Builtin::Row, true, 1, bytemuck::bytes_of(&row), call)
             }
             What::Conditional { .. } => {
                 Err(Error::unsupported("a conditional node has no parameters"))
             }
         }
+    }
+
+    fn control<T>(
+        &self,
+        kernel: Builtin,
+        steering: bool,
+        items: u32,
+        argument: &[u8],
+        call: impl FnOnce(&NewNode<'_>) -> graphloop_driver::Result<T>,
+    ) -> Result<T> {
+        let launch = Launch {
+            function: self.device.driver().builtin(kernel, steering)?,
+            grid: [1; 3],
+            block: [items.clamp(1, WIDE), 1, 1],
+            shared_bytes: 0,
+            args: &[argument],
+        };
+        Ok(call(&NewNode::Kernel { launch, like: None })?)
     }
 }

@@ -11,9 +11,7 @@ use crate::plan::SMALL_WAVES;
 use crate::program::{Guardable, Segment, Work, move_dimensions};
 
 /// A read before the wait passes the first-level cache, so larger grids would queue up for it.
-fn early_read_waves() -> f64 {
-    std::env::var("GL_WAVES").ok().and_then(|value| value.parse().ok()).unwrap_or(0.25)
-}
+const EARLY_READ_WAVES: f64 = 0.25;
 /// Threads count themselves out of a folded gate one by one. With more, a gate kernel is faster.
 const FOLD_THREADS: u32 = 32;
 
@@ -143,7 +141,7 @@ impl Lowerer<'_> {
 
 fn can_read_early(work: &Work) -> bool {
     matches!(work.guard, Ok(Guardable::Twin { twin, .. }) if twin.early)
-        && work.waves <= early_read_waves()
+        && work.waves <= EARLY_READ_WAVES
 }
 
 fn can_fold(work: &Work) -> bool {

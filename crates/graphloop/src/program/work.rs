@@ -120,6 +120,7 @@ impl Work {
     pub fn unswitchable(&self) -> Option<&str> {
         match (self.kernel(), &self.guard) {
             (Some(kernel), _) if kernel.cooperative => Some("is a cooperative launch"),
+            // Once enabled from the device, such a node runs a whole cluster for each of its blocks.
             (Some(kernel), _) if kernel.clustered => Some("runs in clusters"),
             (Some(_), _) | (None, Ok(_)) => None,
             (None, Err(why)) => Some(why),
