@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use graphloop_driver::{DriverError, Failure};
 
@@ -41,6 +42,8 @@ pub struct Error(Box<Details>);
 #[derive(Clone)]
 struct Details {
     kind: ErrorKind,
+    /// Its place among the process's errors.
+    serial: u64,
     /// What was being done, and from which line.
     during: Option<(&'static str, Location)>,
     path: Vec<String>,
@@ -86,8 +89,10 @@ impl Error {
     }
 
     fn of(kind: ErrorKind) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let (serial, path) = (MADE.fetch_add(1, Ordering::Relaxed), Vec::new());
         let (during, driver, cause, remedy, source) = (None, None, None, None, None);
-        Self(Box::new(Details { kind, during, path: Vec::new(), driver, cause, remedy, source }))
+        Self(Box::new(Details { kind, serial, during, path, driver, cause, remedy, source }))
     }
 
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
@@ -126,6 +131,10 @@ impl Error {
     pub(crate) fn within(mut self, outer: impl IntoIterator<Item = String>) -> Self {
         self.0.path.splice(0..0, outer);
         self
+    }
+
+    pub(crate) fn precedes(&self, other: &Self) -> bool {
+        self.0.serial < other.0.serial
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {

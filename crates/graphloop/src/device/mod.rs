@@ -140,7 +140,11 @@ impl Device {
         let note = |error: E| {
             let error = error.into();
             tracing::warn!(target: "graphloop", %error, "a call with no caller failed");
-            self.shared.background_error.lock().get_or_insert(error);
+            // The clean-up after a failure may fail too, and be noted before it.
+            let mut first = self.shared.background_error.lock();
+            if first.as_ref().is_none_or(|first| error.precedes(first)) {
+                *first = Some(error);
+            }
         };
         result.map_err(note).ok()
     }

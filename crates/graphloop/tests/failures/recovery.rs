@@ -19,6 +19,7 @@ tests! {
         an_abandoned_capture_is_discarded
         a_capture_cannot_end_inside_its_own_body
         a_failed_release_is_kept_as_a_background_error
+        a_background_error_is_not_replaced_by_that_of_its_clean_up
         warm_up_runs_every_body_once_and_only_when_asked
         an_error_in_the_warm_up_has_its_path;
 }
@@ -155,6 +156,19 @@ fn a_failed_release_is_kept_as_a_background_error(rig: &Rig) -> Outcome {
         drop(side);
         let first = rig.device.take_background_error().map_or(Ok(()), Err);
         refused(first, ErrorKind::Driver).answered("cuMemFree", "CUDA_ERROR_UNKNOWN");
+        Ok(())
+    })
+}
+
+fn a_background_error_is_not_replaced_by_that_of_its_clean_up(rig: &Rig) -> Outcome {
+    harmless(rig, |rig, faults| {
+        let graph = rig.capture(|_| Ok(()))?;
+        rig.run(&graph)?;
+        // The first call relaxes the capture mode, and the third restores it.
+        faults.fail(Fault::nth(2, Fault::UNKNOWN).persistent())?;
+        drop(graph);
+        let first = rig.device.take_background_error().map_or(Ok(()), Err);
+        refused(first, ErrorKind::Driver).answered("cuEventQuery", "CUDA_ERROR_UNKNOWN");
         Ok(())
     })
 }
