@@ -15,6 +15,8 @@ KIT=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 LOGS=${LOGS:-./logs}
 TIMEOUT=${TIMEOUT:-300}
 export GRAPHLOOP_REQUIRE_GPU=1
+# For the example that loads cuBLAS.
+export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${CUDA_HOME:-/usr/local/cuda}/lib64
 
 # record VERDICT NAME DETAIL
 record() {

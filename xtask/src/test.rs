@@ -27,10 +27,11 @@ fn rust(tools: &Tools) -> Result<()> {
     tools.expose(cargo("test --workspace --all-features --no-fail-fast"))?.run()
 }
 
-/// Runs the examples that need no GPU on the cpu backend. Each checks its own result.
+/// Runs the examples, which check their own results: on the cpu backend, but for `cublas`, which
+/// says that it is skipped where there is no GPU.
 fn examples(tools: &Tools) -> Result<()> {
-    ["jacobi", "particles"].into_iter().try_for_each(|name| {
-        let mut run = tools.expose(cargo("run --package graphloop --example"))?;
+    ["jacobi", "particles", "cublas"].into_iter().try_for_each(|name| {
+        let mut run = tools.expose(cargo("run --package graphloop --all-features --example"))?;
         run.arg(name).env("GRAPHLOOP_BACKEND", "cpu").env_remove("GRAPHLOOP_REQUIRE_GPU").run()
     })
 }

@@ -40,6 +40,8 @@
 mod build;
 mod capture;
 mod condition;
+#[cfg(feature = "cudarc")]
+pub mod cudarc;
 mod device;
 mod error;
 #[doc(hidden)]
