@@ -74,7 +74,16 @@ fn compile(job: &Job, tools: &Tools) -> Result<String> {
     nvcc.args(["-x", "cu", "-ptx", "-O3", "-arch=sm_75", "-Icrates/graphloop-driver/include"]);
     // The names of private symbols would otherwise hold a hash of the file's full path.
     nvcc.arg("-frandom-seed=1");
-    Ok(for_old_drivers(&nvcc.args(job.defines).arg(&job.source).args(["-o", "-"]).read()?))
+    let ptx = nvcc.args(job.defines).arg(&job.source).args(["-o", "-"]).read()?;
+    Ok(for_old_drivers(&without_path_hashes(ptx)))
+}
+
+/// The symbols of a static function hold such a hash whatever the seed is.
+fn without_path_hashes(mut ptx: String) -> String {
+    const MARK: &str = "_INTERNAL_";
+    let starts: Vec<_> = ptx.match_indices(MARK).map(|(at, _)| at + MARK.len()).collect();
+    starts.into_iter().for_each(|at| ptx.replace_range(at..at + 8, "00000000"));
+    ptx
 }
 
 /// Lowers the header, which this nvcc cannot do itself, and drops the banner and a pragma that
