@@ -1,0 +1,154 @@
+//! Guardable kernels: by a twin, by the macro, and not at all.
+
+use graphloop::{ErrorKind, Grid, Kernel, Loop, Lowering, Result, Source, Stream, internal};
+use graphloop_driver::Launch;
+
+use crate::scene::{CAP, Scene, driver, lowerings, raw, refused};
+use crate::support::{Form, Outcome, Rig, kernels, need, tests};
+
+const PTX: &str = include_str!("guards.ptx");
+
+tests! {
+    EachLowering:
+        kernels_with_the_guard_macro_run_in_and_out_of_graphs
+        opaque_kernels_run_under_every_lowering_but_guarded
+        graphs_that_share_kernels_keep_their_guards_apart;
+    CudaLowerings:
+        twin_shares_its_modules_globals
+        twin_keeps_its_block_and_its_shared_memory
+        twin_rounds_as_its_original_does
+        kernel_of_another_library_is_guardable_once_adopted;
+    EachTarget: adopted_kernel_with_globals_is_not_guardable;
+}
+
+fn branch_and_loop(it: &Scene, s: &Stream) -> Result<()> {
+    s.if_else("", &it.m, |s| it.work(s, 1), |s| it.work(s, 2))?;
+    it.countdown(s, &Loop::capped(CAP), 3)
+}
+
+fn kernels_with_the_guard_macro_run_in_and_out_of_graphs(rig: &Rig) -> Outcome {
+    let it = Scene::new(rig)?.with_form(Form::Marked);
+    let graph = rig.capture(|s| branch_and_loop(&it, s))?;
+    let starts = [[0, 0], [1, 1], [7, 0]];
+    let marked = starts.map(|start| it.directly(start, |s| branch_and_loop(&it, s)).ok());
+    let it = it.with_form(Form::Opaque);
+    for (start, marked) in starts.into_iter().zip(marked) {
+        it.check(&graph, start, |s| branch_and_loop(&it, s))?;
+        assert_eq!(Some(it.bits()?), marked);
+    }
+    Ok(())
+}
+
+fn opaque_kernels_run_under_every_lowering_but_guarded(rig: &Rig) -> Outcome {
+    let it = Scene::new(rig)?.with_form(Form::Opaque);
+    let program = |s: &Stream| branch_and_loop(&it, s);
+    let graph = rig.stream.capture_with(&rig.options(), program);
+    if rig.lowering == Lowering::Guarded {
+        refused(graph, ErrorKind::Unsupported, &["kernel mix", "is not guardable"]);
+        return Ok(());
+    }
+    let graph = graph?;
+    assert!(!lowerings(&graph).contains(&Lowering::Guarded));
+    [[0, 0], [1, 1], [7, 0]].into_iter().try_for_each(|at| it.check(&graph, at, program).map(drop))
+}
+
+fn graphs_that_share_kernels_keep_their_guards_apart(rig: &Rig) -> Outcome {
+    let run = |start: [i32; 2]| {
+        let rig = Rig { stream: rig.device.stream()?, ..rig.clone() };
+        let it = Scene::new(&rig)?.with_form(Form::Marked);
+        let program = |s: &Stream| branch_and_loop(&it, s);
+        let graph = rig.capture(program)?;
+        (0..10).try_for_each(|_| it.check(&graph, start, program).map(drop))
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| run([1, 0]));
+        run([11, 1]).and(other.join().expect("the other thread's checks must hold"))
+    })
+}
+
+/// Runs `work` for 7 passes of a loop and in a branch that is skipped, after doing so directly.
+fn seven_times<T: PartialEq + std::fmt::Debug>(
+    rig: &Rig,
+    work: impl Fn(&Stream) -> Result<()>,
+    reset: impl Fn() -> Result<()>,
+    result: impl Fn() -> Result<T>,
+) -> Outcome<T> {
+    reset()?;
+    (0..7).try_for_each(|_| work(&rig.stream))?;
+    let (expected, left) = (result()?, rig.stream.upload(&[7])?);
+    let graph = rig.capture(|s| {
+        s.while_loop("", &left, Loop::capped(CAP), |s| {
+            rig.kernels.add(s, &left, -1)?;
+            work(s)
+        })?;
+        s.if_then("", &left, &work)
+    })?;
+    reset()?;
+    rig.run(&graph)?;
+    assert_eq!(result()?, expected, "\n{}", graph.diagram());
+    Ok(expected)
+}
+
+fn guardable(module: &graphloop::Module, name: &str) -> Result<Kernel> {
+    module.kernel(name).inspect(|kernel| assert_eq!(kernel.why_not_guardable(), None))
+}
+
+fn twin_shares_its_modules_globals(rig: &Rig) -> Outcome {
+    let (module, s) = (rig.device.load(&Source::new().ptx(PTX))?, &rig.stream);
+    let (tally, total) = (guardable(&module, "tally")?, module.global::<u32>("total")?);
+    s.write(&module.global("stride")?, &[5u32])?;
+    // SAFETY: the kernel has no parameters.
+    let work = |s: &Stream| unsafe { s.launch(&tally, Grid::new(1, 1), &[]) };
+    let total = seven_times(rig, work, || s.write(&total, &[1]), || s.read(&total))?;
+    assert_eq!(total, [(0..7).fold(1u32, |total, _| total.wrapping_mul(31).wrapping_add(5))]);
+    Ok(())
+}
+
+fn twin_keeps_its_block_and_its_shared_memory(rig: &Rig) -> Outcome {
+    // More than a kernel may have without asking.
+    const WORDS: u32 = 15_000;
+    let reverse = guardable(&rig.device.load(&Source::new().ptx(PTX))?, "reverse")?;
+    let (x, s) = (rig.stream.zeros::<u32>(256)?, &rig.stream);
+    let grid = Grid::new_3d([1, 1, 1], [8, 8, 4]).shared_bytes(4 * WORDS);
+    // SAFETY: these are the kernel's parameters, and `x` has a word for each thread.
+    let work = |s: &Stream| unsafe { s.launch(&reverse, grid, &[&x, &WORDS]) };
+    assert_ne!(seven_times(rig, work, || s.fill(&x, 1), || s.read(&x))?, [1; 256]);
+    Ok(())
+}
+
+fn twin_rounds_as_its_original_does(rig: &Rig) -> Outcome {
+    let logistic = guardable(&rig.device.load(&Source::new().ptx(PTX))?, "logistic")?;
+    let start: Vec<_> = (1..=256).map(|at| at as f32 / 257.0).collect();
+    let (x, s) = (rig.stream.upload(&start)?, &rig.stream);
+    // SAFETY: this is the kernel's parameter, with an element for each thread.
+    let work = |s: &Stream| unsafe { s.launch(&logistic, Grid::new(1, 256), &[&x]) };
+    assert_ne!(seven_times(rig, work, || s.write(&x, &start), || s.read(&x))?, start);
+    Ok(())
+}
+
+/// A kernel as another library would hold it, and the same once its PTX is handed over.
+fn adopt(rig: &Rig, ptx: &str, name: &str) -> Result<(Kernel, Kernel)> {
+    let theirs = rig.device.load(&Source::new().ptx(ptx).guardable(false))?.kernel(name)?;
+    let function = internal::function_of(&theirs).0 as *mut _;
+    // SAFETY: the function is of this PTX, and the caller holds both kernels.
+    Ok((theirs, unsafe { rig.device.adopt(function, ptx.as_bytes(), name, true) }?))
+}
+
+fn kernel_of_another_library_is_guardable_once_adopted(rig: &Rig) -> Outcome {
+    let ((theirs, adopted), driver) = (adopt(rig, kernels::PTX, "add")?, driver(rig));
+    assert_eq!(adopted.why_not_guardable(), None);
+    let (x, s) = (rig.stream.zeros::<i32>(1)?, &rig.stream);
+    let args: &[&[u8]] = &[&x.address().to_le_bytes(), &3i32.to_le_bytes()];
+    let function = internal::function_of(&theirs);
+    let launch = Launch { function, grid: [1; 3], block: [1; 3], shared_bytes: 0, args };
+    let work = |s: &Stream| Ok(driver.launch(raw(s), &launch)?);
+    assert_eq!(seven_times(rig, work, || s.fill(&x, 0), || s.read(&x))?, [21]);
+    Ok(())
+}
+
+fn adopted_kernel_with_globals_is_not_guardable(rig: &Rig) -> Outcome {
+    need(rig.device.backend() == graphloop::Backend::Cuda, "only cuda loads PTX")?;
+    let (_theirs, adopted) = adopt(rig, PTX, "tally")?;
+    assert!(adopted.why_not_guardable().is_some_and(|why| why.contains("global")), "{adopted:?}");
+    Ok(())
+}
