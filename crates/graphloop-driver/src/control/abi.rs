@@ -203,8 +203,10 @@ pub mod loop_tally {
     pub const PASSES: usize = 1;
     /// The union of the entries' [`stop`](super::stop) bits.
     pub const STOPS: usize = 2;
+    /// Passes of the longest entry.
+    pub const MOST: usize = 3;
     /// How many there are.
-    pub const LEN: usize = 3;
+    pub const LEN: usize = 4;
 }
 
 /// The argument of a control kernel. An address of 0 turns its feature off.

@@ -240,6 +240,7 @@ impl Control<'_> {
         self.tally(loop_tally::ENTRIES, |entries| entries + 1);
         self.tally(loop_tally::PASSES, |total| total + passes);
         self.tally(loop_tally::STOPS, |stops| stops | stop);
+        self.tally(loop_tally::MOST, |most| most.max(passes));
         if self.has(flags::PUBLISH) {
             self.publish();
         }

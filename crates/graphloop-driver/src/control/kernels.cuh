@@ -40,7 +40,7 @@ struct Row { Op ops[ROW]; };
 
 enum : u32 { HANDLE = 1, DO_FIRST = 2, PUBLISH = 4, REARM = 8, INDEX = 16, SWITCH_NODE = 32, STOP_CLOCK = 64 };
 enum : u64 { STOP_CAP = 1, STOP_CANCELLED = 2, STOP_NAN = 4 };
-enum { ENTRIES, PASSES, STOPS };
+enum { ENTRIES, PASSES, STOPS, MOST };
 
 // Lets the next kernel start, then waits for the previous one. Nothing touches memory before it.
 __device__ inline void arrive() {
@@ -152,7 +152,7 @@ __device__ inline u32 decide(const Op& op) {
   const bool here = !Entering || runs(op.guard);
   const State state = Entering ? State{} : *op.state;
   const Header header = *op.header;
-  const u64 entries = op.tally[ENTRIES], total = op.tally[PASSES], stops = op.tally[STOPS];
+  const u64 entries = op.tally[ENTRIES], total = op.tally[PASSES], stops = op.tally[STOPS], most = op.tally[MOST];
   const u64 key = read_key(op.test);
   if (Entering ? !here : state.word == 0) {
     op.state->word = 0;
@@ -182,6 +182,7 @@ __device__ inline u32 decide(const Op& op) {
   }
   *op.state = State{op.flags & REARM ? ~0u : 0u, 0, 0, 0};
   op.tally[ENTRIES] = entries + 1, op.tally[PASSES] = total + passes, op.tally[STOPS] = stops | stop;
+  op.tally[MOST] = passes > most ? passes : most;
   if (op.flags & PUBLISH) publish(op, header.launches, 0, 1);
   return 0;
 }

@@ -1,13 +1,13 @@
 //! The state of one recording: its open bodies, what it must keep alive, and its first error.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use graphloop_driver::{CaptureMode, CaptureState, Failure, RawFunction};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
-use crate::device::{Owned, release_deferred};
+use crate::device::{Memory, Owned, release_deferred};
 use crate::location::Location;
 use crate::program::{Body, Construct, Head, Item, Kept, MAX_DEPTH, Program, Recorded, height};
 use crate::{Error, Kernel, Result, Stream};
@@ -27,8 +27,8 @@ struct State {
     frames: Vec<Frame>,
     /// The driver's capture of the current segment; `None` while the stream is not captured.
     segment: Option<Capturing>,
-    kernels: HashMap<RawFunction, Kernel>,
-    kept: HashMap<usize, Kept>,
+    kernels: FxHashMap<RawFunction, Kernel>,
+    kept: FxHashMap<usize, Kept>,
     /// The last point at which the capture was known to be whole, and its checkpoint's label.
     whole_at: (Location, Option<String>),
     first_error: Option<Error>,
@@ -138,8 +138,8 @@ impl Recorder {
         let state = Mutex::new(State {
             frames: vec![Frame::default()],
             segment: None,
-            kernels: HashMap::new(),
-            kept: HashMap::new(),
+            kernels: FxHashMap::default(),
+            kept: FxHashMap::default(),
             whole_at: (location.clone(), None),
             first_error: None,
         });
@@ -163,7 +163,7 @@ impl Recorder {
                 Body::Tree(std::mem::take(&mut self.state.lock().frames[0].items))
             };
             let kept = std::mem::take(&mut self.state.lock().kept);
-            Ok(Program { body, _kept: kept.into_values().collect() })
+            Ok(Program { body, kept })
         })
     }
 
@@ -203,10 +203,12 @@ impl Recorder {
         self.state.lock().keep(value);
     }
 
-    pub fn keep_launch(&self, kernel: &Kernel, buffers: impl Iterator<Item = Kept>) {
+    pub fn keep_launch<'a>(&self, kernel: &Kernel, buffers: impl Iterator<Item = &'a Arc<Memory>>) {
         let mut state = self.state.lock();
         state.kernels.entry(kernel.0.function).or_insert_with(|| kernel.clone());
-        buffers.for_each(|buffer| state.keep(buffer));
+        for buffer in buffers {
+            state.kept.entry(Arc::as_ptr(buffer).addr()).or_insert_with(|| buffer.clone());
+        }
     }
 
     fn first_error(&self) -> Result<()> {

@@ -206,7 +206,7 @@ impl Stream {
                 .0
                 .launched_with
                 .get_or_init(|| args.iter().map(|arg| arg.bytes().len()).collect());
-            recorder.keep_launch(kernel, memories().map(|memory| memory.clone() as _));
+            recorder.keep_launch(kernel, memories());
         }
         Ok(())
     }

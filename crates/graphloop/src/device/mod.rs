@@ -18,7 +18,6 @@ use graphloop_driver::{BackendKind, Capabilities, CaptureMode, DeviceInfo, Drive
 use parking_lot::Mutex;
 
 pub use buffer::Buffer;
-#[cfg(feature = "cudarc")]
 pub(crate) use buffer::Memory;
 pub(crate) use kernel::sealed::Passed;
 pub use kernel::{Arg, Grid, GuardArg, Kernel};

@@ -221,7 +221,8 @@ impl<'a> Pick<'a> {
             let trips = self.expected.outcomes.iter().map(|&(passes, _)| passes as u64);
             let trips: Vec<_> = trips.filter(|_| self.expected.known).collect();
             let even = trips.iter().map(|&trips| trips.div_ceil(trips.div_ceil(most).max(1)));
-            let mut lengths: Vec<_> = [1, 2, 3, 4, 8, 16, 32, 64].into_iter().chain(even).collect();
+            let mut lengths: Vec<_> =
+                [1, 2, 3, 4, 6, 8, 12, 16, 32, 64].into_iter().chain(even).collect();
             lengths.retain(|length| (1..=most).contains(length));
             lengths.sort_unstable();
             lengths.dedup();

@@ -1,4 +1,4 @@
-//! The cost table, in microseconds on an H100, and what it predicts. It only has to rank shapes:
+//! The cost table, in microseconds on an H200, and what it predicts. It only has to rank shapes:
 //! tuning then measures the best of them.
 
 use graphloop_driver::control::loop_tally;
@@ -12,7 +12,7 @@ pub(crate) const SMALL_WAVES: f64 = 1.0;
 
 const LAUNCH: f64 = 12.0;
 const KERNEL: f64 = 1.25;
-const EARLY_KERNEL: f64 = 0.9;
+const EARLY_KERNEL: f64 = 0.8;
 const GUARD_READ: f64 = 0.2;
 const WAVE: f64 = 1.3;
 const GUARDED_WAVE: f64 = 0.5;

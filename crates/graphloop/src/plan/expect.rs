@@ -6,6 +6,8 @@ use crate::program::{Control, Site};
 
 /// Trip counts that a loop of which nothing is known must do well on.
 const ANY_TRIPS: [f64; 5] = [1.0, 3.0, 10.0, 30.0, 300.0];
+/// How the entries of a loop whose trip count varies are taken to lie around their mean.
+const SPREAD: [f64; 5] = [0.6, 0.8, 0.95, 1.15, 1.5];
 
 /// The tallies of some real launches.
 #[derive(Default)]
@@ -35,12 +37,16 @@ impl Expectation {
         let mut outcomes = Vec::new();
         for tallies in tallies.filter(|tallies| tallies[loop_tally::ENTRIES] > 0) {
             let (entries, passes) = (tallies[loop_tally::ENTRIES], tallies[loop_tally::PASSES]);
-            let mean = passes as f64 / entries as f64;
-            outcomes.push((mean, 1.0));
-            // Only the mean of several entries is known, so allow for a spread around it.
-            if passes % entries != 0 {
-                outcomes.extend([(0.7 * mean, 0.5), (1.3 * mean, 0.5)]);
+            let most = tallies[loop_tally::MOST] as f64;
+            let (others, rest) = (entries as f64 - 1.0, passes as f64 - most);
+            if rest >= others * most {
+                outcomes.push((most, 1.0));
+                continue;
             }
+            // Of the entries besides the longest only the mean is known, so allow for a spread.
+            let (share, weight) = (1.0 / entries as f64, others / SPREAD.len() as f64);
+            outcomes.push((most, share));
+            outcomes.extend(SPREAD.map(|by| ((by * rest / others).min(most), weight * share)));
         }
         if outcomes.is_empty() {
             outcomes.extend(limits.expected.map(|passes| (passes as f64, 1.0)));

@@ -7,6 +7,8 @@ mod work;
 use std::any::Any;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 pub(crate) use outline::{Outline, Site};
 pub(crate) use segment::{Recorded, Segment};
 pub(crate) use work::{Guardable, Work, move_dimensions};
@@ -21,8 +23,8 @@ pub(crate) type Kept = Arc<dyn Any + Send + Sync>;
 
 pub(crate) struct Program {
     pub body: Body,
-    /// What its work uses.
-    pub _kept: Vec<Kept>,
+    /// What its work uses, by address.
+    pub kept: FxHashMap<usize, Kept>,
 }
 
 pub(crate) enum Body {
@@ -127,13 +129,14 @@ pub(crate) fn standalone(items: &[Item]) -> Option<&str> {
 }
 
 impl Program {
-    /// Its one recording, if `other` holds every module that this does. Dropping it then unloads
-    /// none, which would wait for running work.
-    pub fn recording_within(&self, other: &Self) -> Option<Arc<Recorded>> {
+    /// Whether it is one recording, and `other` holds all the modules and memory that it does. Then
+    /// it can be dropped at any time: nothing that a launch uses is freed, and no free waits.
+    pub fn is_within(&self, other: &Self) -> bool {
         let (Body::Plain(ours), Body::Plain(theirs)) = (&self.body, &other.body) else {
-            return None;
+            return false;
         };
-        ours.kernels.keys().all(|kernel| theirs.kernels.contains_key(kernel)).then(|| ours.clone())
+        ours.kernels.keys().all(|kernel| theirs.kernels.contains_key(kernel))
+            && self.kept.keys().all(|address| other.kept.contains_key(address))
     }
 
     /// The tree, looking into a plain program if need be.

@@ -1,9 +1,10 @@
 //! Segments: straight runs of recorded work, and what each lowering can make of them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use graphloop_driver::{EdgeData, NodeKind, RawFunction, RawGraph, Topology};
+use rustc_hash::FxHashMap;
 
 use super::{Item, Work};
 use crate::device::Owned;
@@ -14,7 +15,7 @@ use crate::{Error, Kernel, Result};
 pub(crate) struct Recorded {
     pub graph: Owned<RawGraph>,
     /// The kernels that were launched through this library.
-    pub kernels: HashMap<RawFunction, Kernel>,
+    pub kernels: FxHashMap<RawFunction, Kernel>,
 }
 
 /// A recorded run that has been looked into.

@@ -150,8 +150,11 @@ impl Graph {
         let update = self.device().relaxed(|| match instance.update(&mut new, &untuned)? {
             None => {
                 instance.tuner.start_over(queue);
-                queue.spent = new.program.recording_within(&instance.basis.program);
-                queue.retire(new);
+                if new.program.is_within(&instance.basis.program) {
+                    queue.spent = Some(new.program);
+                } else {
+                    queue.retire(new);
+                }
                 Ok(Update::InPlace)
             }
             Some(why) => {

@@ -8,7 +8,7 @@ use graphloop_driver::{RawEvent, RawStream};
 use parking_lot::Mutex;
 
 use crate::device::Owned;
-use crate::program::Recorded;
+use crate::program::Program;
 use crate::{Device, Result, Stream};
 
 /// The event at the end of a launch. It is used again once nothing else holds it.
@@ -31,7 +31,7 @@ pub(super) struct Queue {
     unsettled: Option<Stream>,
     retired: Vec<Box<dyn Send>>,
     /// A replaced recording that is destroyed behind the next launch, where that costs no time.
-    pub spent: Option<Arc<Recorded>>,
+    pub spent: Option<Arc<Program>>,
     reapers: Vec<JoinHandle<()>>,
 }
 
