@@ -7,7 +7,8 @@ use crate::ConstructKind;
 pub(super) fn write(diagram: &Diagram) -> String {
     let mut chart = Chart::default();
     let font = format!("fontname=\"monospace\", fontsize=10, fontcolor=\"{INK}\"");
-    chart.add(format!("graph [bgcolor=\"white\", ranksep=0.3, {font}]"));
+    // Without a limit, Graphviz takes minutes to line up the nodes of a deeply nested program.
+    chart.add(format!("graph [bgcolor=\"white\", ranksep=0.3, nslimit=10, {font}]"));
     chart.add(format!("node [shape=box, style=\"rounded,filled\", margin=\"0.15,0.08\", {font}]"));
     chart.add(format!("edge [color=\"{}\", arrowsize=0.7, {font}]", SEGMENT.1));
     if let Some(tuning) = &diagram.tuning {

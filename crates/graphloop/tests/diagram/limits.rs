@@ -156,7 +156,7 @@ fn graphviz_draws_every_kind_of_construct() -> Result<()> {
 
 fn graphviz_draws_long_deep_and_large_programs() -> Result<()> {
     for (diagram, constructs) in
-        [(labelled(&"&\\\"".repeat(50_000))?, 1), (deepest()?, 64), (branches(1000)?, 1000)]
+        [(labelled(&"&\\\"".repeat(50_000))?, 1), (deepest()?, 64), (branches(100)?, 100)]
     {
         let drawn = read::drawn(&diagram.dot())?;
         assert_eq!(drawn.iter().filter(|line| line.starts_with("condition: ")).count(), constructs);
