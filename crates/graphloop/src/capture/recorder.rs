@@ -1,11 +1,11 @@
 //! The state of one recording: its open bodies, what it must keep alive, and its first error.
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use graphloop_driver::{CaptureMode, CaptureState, Failure, RawFunction};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::device::{Memory, Owned, release_deferred};
 use crate::location::Location;
@@ -20,6 +20,7 @@ thread_local! {
 pub(crate) struct Recorder {
     stream: Stream,
     state: Mutex<State>,
+    first_error: OnceLock<Error>,
 }
 
 struct State {
@@ -31,7 +32,6 @@ struct State {
     kept: FxHashMap<usize, Kept>,
     /// The last point at which the capture was known to be whole, and its checkpoint's label.
     whole_at: (Location, Option<String>),
-    first_error: Option<Error>,
 }
 
 #[derive(Clone, Copy)]
@@ -139,11 +139,11 @@ impl Recorder {
             frames: vec![Frame::default()],
             segment: None,
             kernels: FxHashMap::default(),
-            kept: FxHashMap::default(),
+            kept: FxHashMap::with_capacity_and_hasher(14, FxBuildHasher),
             whole_at: (location.clone(), None),
-            first_error: None,
         });
-        let recorder = Arc::new(Self { stream: stream.clone(), state });
+        let recorder =
+            Arc::new(Self { stream: stream.clone(), state, first_error: OnceLock::new() });
         recorder.begin_segment().inspect_err(|_| recorder.discard_segment())?;
         OPEN.with_borrow_mut(|open| open.push(recorder.clone()));
         stream.device().shared().recorders.lock().push(recorder.clone());
@@ -173,11 +173,9 @@ impl Recorder {
         let others = |open: &mut Vec<Arc<Self>>| open.retain(|other| !Arc::ptr_eq(other, self));
         others(&mut self.stream.device().shared().recorders.lock());
         _ = OPEN.try_with(|open| others(&mut open.borrow_mut()));
-        let mut state = self.state.lock();
-        if state.frames.len() > 1 {
-            state.first_error.get_or_insert(Error::capture("the capture ended inside a body"));
+        if self.state.lock().frames.len() > 1 {
+            self.first_error.get_or_init(|| Error::capture("the capture ended inside a body"));
         }
-        drop(state);
         release_deferred();
     }
 
@@ -212,14 +210,14 @@ impl Recorder {
     }
 
     fn first_error(&self) -> Result<()> {
-        self.state.lock().first_error.clone().map_or(Ok(()), Err)
+        self.first_error.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     fn fail(&self, mut error: Error, location: &Location, checkpoint: Option<&str>) -> Error {
-        let mut state = self.state.lock();
-        if let Some(first) = &state.first_error {
+        if let Some(first) = self.first_error.get() {
             return first.clone();
         }
+        let state = self.state.lock();
         if error.failure() == Some(Failure::CaptureInvalidated) {
             let point = |location: &Location, label: Option<&str>| match label {
                 Some(label) => format!("checkpoint {label:?} ({location})"),
@@ -234,7 +232,7 @@ impl Recorder {
         }
         let path = state.frames[1..].iter().map(|frame| frame.name.clone());
         let error = error.within(path).during("capture", location);
-        state.first_error.insert(error).clone()
+        self.first_error.get_or_init(|| error).clone()
     }
 }
 
