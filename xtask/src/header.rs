@@ -1,6 +1,5 @@
 //! Generates `graphloop.h` from the C interface's Rust source.
 
-use std::fmt::Write;
 use std::fs;
 
 use anyhow::{Result, anyhow, ensure};
@@ -32,17 +31,5 @@ fn generate() -> Result<String> {
     }
     let mut bytes = Vec::new();
     builder.generate()?.write(&mut bytes);
-    let mut header = String::from_utf8(bytes)?.replace("const char* ", "const char *");
-
-    let names: Vec<String> = header
-        .lines()
-        .filter_map(|line| Some(line.strip_prefix("graphloop_status ")?.split_once('(')?.0.into()))
-        .collect();
-    header += "\n// In C, each call gives its source line, for errors and plans.\n";
-    header += "#ifndef __cplusplus\n";
-    header += "#define GRAPHLOOP_HERE(call) (graphloop_at(__FILE__, __LINE__), call)\n";
-    for name in names {
-        writeln!(header, "#define {name}(...) GRAPHLOOP_HERE({name}(__VA_ARGS__))")?;
-    }
-    Ok(header + "#endif\n")
+    Ok(String::from_utf8(bytes)?.replace("const char* ", "const char *"))
 }

@@ -13,7 +13,7 @@ use crate::workspace::{Run, cargo, list, root, text};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The number changes only if the ABI breaks.
-const SONAME: &str = "libgraphloop.so.0";
+pub const SONAME: &str = "libgraphloop.so.0";
 
 const TEMPLATES: [(&str, &str); 3] = [
     ("graphloop.pc", "lib/pkgconfig"),

@@ -16,9 +16,10 @@ use crate::workspace::{Metadata, Run, Step, cargo, command, list, root, run_step
 const MAX_BYTES: u64 = 40 << 20;
 
 const PARTS: &[Step<Kit>] = &[
-    ("scripts", scripts),
+    ("scripts", |kit| kit.add_folder(&root().join("xtask/kit"), "")),
     ("tests and examples", tests_and_examples),
     ("program", program),
+    ("C and C++", crate::c::kit),
     ("HIP on CUDA", hip_on_cuda),
     ("compute-sanitizer", sanitizer),
 ];
@@ -26,7 +27,7 @@ const PARTS: &[Step<Kit>] = &[
 /// A kit under construction.
 pub struct Kit {
     pub folder: PathBuf,
-    debug: bool,
+    pub debug: bool,
     metadata: Metadata,
 }
 
@@ -61,6 +62,17 @@ impl Kit {
         Ok(to)
     }
 
+    /// Copies the files under a folder to a path within the kit.
+    pub fn add_folder(&self, folder: &Path, name: &str) -> Result<()> {
+        for entry in WalkDir::new(folder) {
+            let path = entry?.into_path();
+            if path.is_file() {
+                self.add(&path, Path::new(name).join(path.strip_prefix(folder)?))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Copies a program or a library, without its symbols.
     pub fn add_stripped(&self, file: &Path, name: impl AsRef<Path>) -> Result<()> {
         command("strip").arg(self.add(file, name)?).read().map(drop)
@@ -91,17 +103,6 @@ impl Kit {
         }
         Ok(())
     }
-}
-
-fn scripts(kit: &Kit) -> Result<()> {
-    let scripts = root().join("xtask/kit");
-    for entry in WalkDir::new(&scripts) {
-        let path = entry?.into_path();
-        if path.is_file() {
-            kit.add(&path, path.strip_prefix(&scripts)?)?;
-        }
-    }
-    Ok(())
 }
 
 fn tests_and_examples(kit: &Kit) -> Result<()> {

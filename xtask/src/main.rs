@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask TASK`. Each has a file of its own.
 
+mod c;
 mod header;
 mod install;
 mod kit;

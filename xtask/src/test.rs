@@ -11,6 +11,8 @@ const STEPS: &[Step<Tools>] = &[
     ("ptx", |_| ptx::run(true)),
     ("rust", rust),
     ("examples", examples),
+    ("header", |_| crate::header::run(true)),
+    ("c", crate::c::test),
 ];
 
 /// Runs the steps in `only`, or all if it is empty.

@@ -64,7 +64,7 @@ const CUDA_12_2_HEADERS: Tool = Tool {
     path: "nvidia/cuda_runtime/include",
 };
 
-const HIP_CLANG: Tool = Tool {
+pub const HIP_CLANG: Tool = Tool {
     variable: "GRAPHLOOP_TEST_HIP_CLANG",
     folder: "hip-clang",
     source: Source::Conda,
@@ -81,7 +81,6 @@ pub const SANITIZER: Tool = Tool {
     path: "compute-sanitizer",
 };
 
-/// What the tests use.
 /// ROCm's runtime package has no headers, and Triton's wheels hold them.
 pub const HIP_HEADERS: Tool = Tool {
     variable: "GRAPHLOOP_TEST_HIP_HEADERS",
@@ -98,6 +97,31 @@ const HIP_6_HEADERS: Tool = Tool {
     ..HIP_HEADERS
 };
 
+pub const CUDA_12_2: Tool = Tool {
+    variable: "GRAPHLOOP_TEST_CUDA_12_2",
+    folder: "cuda-12.2",
+    source: Source::Conda,
+    packages: "cuda-version=12.2 cuda-nvcc-impl cuda-cudart-dev cuda-profiler-api",
+    path: "",
+};
+
+pub const NVSHMEM: Tool = Tool {
+    variable: "GRAPHLOOP_TEST_NVSHMEM",
+    folder: "nvshmem",
+    source: Source::Wheels,
+    packages: "nvidia-nvshmem-cu13==3.9.*",
+    path: "nvidia/nvshmem",
+};
+
+/// The first release whose header breaks a file that is compiled without `-rdc`.
+pub const NVSHMEM_3_6: Tool = Tool {
+    variable: "GRAPHLOOP_TEST_NVSHMEM_3_6",
+    folder: "nvshmem-3.6",
+    packages: "nvidia-nvshmem-cu13==3.6.*",
+    ..NVSHMEM
+};
+
+/// What the tests use.
 pub const ALL: &[Tool] = &[
     PYTHON,
     CUDA,
@@ -106,13 +130,7 @@ pub const ALL: &[Tool] = &[
     HIP_CLANG,
     HIP_HEADERS,
     HIP_6_HEADERS,
-    Tool {
-        variable: "GRAPHLOOP_TEST_CUDA_12_2",
-        folder: "cuda-12.2",
-        source: Source::Conda,
-        packages: "cuda-version=12.2 cuda-nvcc-impl cuda-cudart-dev cuda-profiler-api",
-        path: "",
-    },
+    CUDA_12_2,
     Tool {
         variable: "GRAPHLOOP_TEST_ROCM",
         folder: "rocm",
@@ -127,13 +145,8 @@ pub const ALL: &[Tool] = &[
         packages: "rocm-device-libs=6.4.3",
         path: "lib/amdgcn/bitcode",
     },
-    Tool {
-        variable: "GRAPHLOOP_TEST_NVSHMEM",
-        folder: "nvshmem",
-        source: Source::Wheels,
-        packages: "nvidia-nvshmem-cu13==3.9.*",
-        path: "nvidia/nvshmem",
-    },
+    NVSHMEM,
+    NVSHMEM_3_6,
 ];
 
 /// Fetches everything, and with `print_env` prints its variables.
@@ -152,6 +165,7 @@ pub fn run(print_env: bool) -> Result<()> {
 }
 
 /// Tools that are in place.
+#[derive(Clone)]
 pub struct Tools {
     found: Vec<(&'static str, PathBuf)>,
 }

@@ -88,7 +88,8 @@ pub(crate) fn call<F: FnOnce() -> Result>(work: F) -> graphloop_status {
     let name = name.unwrap_or("a C function");
     let place = NEXT_CALL.take();
     let place = place.as_ref().and_then(|(file, line)| Some((file.get("file").ok()?, *line)));
-    let ((file, line), action) = place.map_or(((name, 0), "the call"), |place| (place, name));
+    let action = if place.is_some() && name != "graphloop_fail" { name } else { "the call" };
+    let (file, line) = place.unwrap_or((name, 0));
     let locate = |failure| match failure {
         Failure::Located(error) => error,
         Failure::Bare(kind, cause) => internal::fail(kind, action, cause),
@@ -175,7 +176,7 @@ pub extern "C" fn graphloop_fail(status: graphloop_status, message: Text) -> gra
 }
 
 /// Gives the source line of this thread's next call that returns a status, for errors and plans.
-/// `file` must live until then. C and the C++ wrapper do this by themselves.
+/// `file` must live until then. `GRAPHLOOP_HERE` and graphloop.hpp call this for you.
 #[unsafe(no_mangle)]
 pub extern "C" fn graphloop_at(file: Text, line: u32) {
     NEXT_CALL.set(Some((file, line)));

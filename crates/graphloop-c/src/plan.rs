@@ -2,10 +2,10 @@
 
 use std::ffi::c_char;
 
-use graphloop::Plan;
+use graphloop::{Diagram, Plan};
 
-use crate::arguments::{given, put};
-use crate::call::{call, graphloop_status};
+use crate::arguments::{Text, given, put};
+use crate::call::{call, graphloop_status, invalid};
 use crate::graph::graphloop_graph;
 use crate::handles::{create, get};
 use crate::report::item;
@@ -86,6 +86,40 @@ pub extern "C" fn graphloop_plan_lowering(
         put(first, entry.first);
         put(unroll, entry.unroll);
         put(reason, plan.text(&entry.reason));
+        Ok(())
+    })
+}
+
+/// A snapshot of a graph's program, its plan and its last report.
+pub struct graphloop_diagram(Diagram);
+
+/// Takes a snapshot of a graph, to look at.
+#[unsafe(no_mangle)]
+pub extern "C" fn graphloop_graph_diagram(
+    graph: *const graphloop_graph,
+    out: Option<&mut *mut graphloop_diagram>,
+) -> graphloop_status {
+    call(|| create(out, || Ok(graphloop_diagram(get(graph)?.0.diagram()))))
+}
+
+/// Gives a diagram in the format "text" (an outline), "dot" (for Graphviz) or "svg" (a picture that
+/// needs no other file). Labels are plain text in each.
+#[unsafe(no_mangle)]
+pub extern "C" fn graphloop_diagram_export(
+    diagram: *const graphloop_diagram,
+    format: Text,
+    out: Option<&mut *const c_char>,
+) -> graphloop_status {
+    call(|| {
+        let (diagram, out) = (get(diagram)?, given(out, "out")?);
+        *out = diagram.text(&match format.get("format")? {
+            "text" => diagram.0.text(),
+            "dot" => diagram.0.dot(),
+            "svg" => diagram.0.svg(),
+            other => {
+                return Err(invalid(format!("{other:?} is no format: choose text, dot or svg")));
+            }
+        });
         Ok(())
     })
 }

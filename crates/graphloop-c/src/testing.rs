@@ -1,16 +1,21 @@
 //! For testing the caller's own code: failing driver calls, live resources and withheld features.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 
-use graphloop::testing::{self, Fault, Faults};
+use graphloop::testing::{self, Fault, Faults, Resources};
+use parking_lot::Mutex;
 
 use crate::arguments::{Text, given, put};
-use crate::call::{Result, call, graphloop_status, invalid};
+use crate::call::{Result, call, call_back, graphloop_status, invalid};
 use crate::device::graphloop_device;
 use crate::handles::{add, create, get};
 
 /// Fails and counts the driver calls of an instrumented device. It may outlive the device.
-pub struct graphloop_faults(Faults);
+pub struct graphloop_faults(Faults, Mutex<Resources>);
+
+/// Work whose error paths are tested. It releases what it makes, and returns the status of its first
+/// call that failed. No exception or `longjmp` may leave it.
+pub type graphloop_scenario = Option<extern "C" fn(user: *mut c_void) -> graphloop_status>;
 
 /// Gives the same hardware as a separate device, whose driver calls `out_faults` controls.
 #[unsafe(no_mangle)]
@@ -24,7 +29,7 @@ pub extern "C" fn graphloop_device_instrument(
             let out_faults = given(out_faults, "out_faults")?;
             *out_faults = std::ptr::null_mut();
             let (device, faults) = testing::instrument(&get(device)?.0);
-            *out_faults = add(graphloop_faults(faults));
+            *out_faults = add(graphloop_faults(faults, Mutex::default()));
             Ok(graphloop_device(device))
         })
     })
@@ -90,7 +95,7 @@ pub extern "C" fn graphloop_faults_describe(
 }
 
 /// Counts the live "device_allocations", "device_bytes", "pinned_allocations", "streams", "events",
-/// "modules", "graphs", "executables" or "captures". NULL adds them up: 0 means that nothing leaked.
+/// "modules", "graphs", "executables" or "captures". NULL adds them up.
 #[unsafe(no_mangle)]
 pub extern "C" fn graphloop_faults_live(
     faults: *const graphloop_faults,
@@ -117,6 +122,43 @@ pub extern "C" fn graphloop_faults_live(
             let names = counts.map(|(name, _)| name).join(", ");
             invalid(format!("{wanted:?} is not a resource: choose from {names}"))
         })?;
+        Ok(())
+    })
+}
+
+/// Notes what is live now, for `graphloop_faults_check_released`.
+#[unsafe(no_mangle)]
+pub extern "C" fn graphloop_faults_mark(faults: *mut graphloop_faults) -> graphloop_status {
+    call(|| get(faults).map(|faults| *faults.1.lock() = faults.0.live()))
+}
+
+/// Fails unless the live resources are back at the last mark, or at none if there is no mark. A
+/// graph that is released mid-run goes on another thread, so this waits for up to 10 seconds.
+#[unsafe(no_mangle)]
+pub extern "C" fn graphloop_faults_check_released(
+    faults: *const graphloop_faults,
+) -> graphloop_status {
+    call(|| {
+        let faults = get(faults)?;
+        let mark = *faults.1.lock();
+        Ok(faults.0.check_released(mark)?)
+    })
+}
+
+/// Runs `scenario` again and again, and fails its first driver call and then every `stride`th in
+/// turn. It checks that each error is reported, that nothing leaks, and that the scenario works
+/// afterwards. `swept` gets the number of calls that were made to fail.
+#[unsafe(no_mangle)]
+pub extern "C" fn graphloop_faults_sweep(
+    faults: *mut graphloop_faults,
+    stride: u64,
+    scenario: graphloop_scenario,
+    user: *mut c_void,
+    swept: Option<&mut u64>,
+) -> graphloop_status {
+    call(|| {
+        let (faults, scenario) = (get(faults)?, given(scenario, "scenario")?);
+        put(swept, faults.0.sweep_every(stride, || call_back("scenario", || scenario(user)))?);
         Ok(())
     })
 }

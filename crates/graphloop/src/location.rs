@@ -28,10 +28,11 @@ impl Location {
         struct Restore(Option<Location>);
         impl Drop for Restore {
             fn drop(&mut self) {
-                FOREIGN.set(self.0.take());
+                _ = FOREIGN.try_with(|foreign| foreign.replace(self.0.take()));
             }
         }
-        let _restore = Restore(FOREIGN.replace(Some(self)));
+        // C++ destroys its globals after the main thread's variables.
+        let _restore = FOREIGN.try_with(|foreign| foreign.replace(Some(self))).map(Restore);
         work()
     }
 }

@@ -50,6 +50,9 @@ typedef struct graphloop_condition graphloop_condition;
 // A GPU, or the cpu backend's stand-in for one.
 typedef struct graphloop_device graphloop_device;
 
+// A snapshot of a graph's program, its plan and its last report.
+typedef struct graphloop_diagram graphloop_diagram;
+
 // Fails and counts the driver calls of an instrumented device. It may outlive the device.
 typedef struct graphloop_faults graphloop_faults;
 
@@ -119,6 +122,10 @@ typedef graphloop_status (*graphloop_case_body)(struct graphloop_stream *stream,
 
 // Why a loop stopped: a `GRAPHLOOP_STOP_` value.
 typedef uint32_t graphloop_stop;
+
+// Work whose error paths are tested. It releases what it makes, and returns the status of its first
+// call that failed. No exception or `longjmp` may leave it.
+typedef graphloop_status (*graphloop_scenario)(void *user);
 
 // Success.
 #define GRAPHLOOP_OK 0
@@ -235,7 +242,7 @@ int32_t graphloop_error_driver_code(void);
 graphloop_status graphloop_fail(graphloop_status status, const char *message);
 
 // Gives the source line of this thread's next call that returns a status, for errors and plans.
-// `file` must live until then. C and the C++ wrapper do this by themselves.
+// `file` must live until then. `GRAPHLOOP_HERE` and graphloop.hpp call this for you.
 void graphloop_at(const char *file, uint32_t line);
 
 // Releases a handle of any type, or does nothing for NULL. What still depends on it keeps it
@@ -683,6 +690,16 @@ graphloop_status graphloop_plan_lowering(const struct graphloop_plan *plan,
                                          uint32_t *unroll,
                                          const char **reason);
 
+// Takes a snapshot of a graph, to look at.
+graphloop_status graphloop_graph_diagram(const struct graphloop_graph *graph,
+                                         struct graphloop_diagram **out);
+
+// Gives a diagram in the format "text" (an outline), "dot" (for Graphviz) or "svg" (a picture that
+// needs no other file). Labels are plain text in each.
+graphloop_status graphloop_diagram_export(const struct graphloop_diagram *diagram,
+                                          const char *format,
+                                          const char **out);
+
 // Gives the same hardware as a separate device, whose driver calls `out_faults` controls.
 graphloop_status graphloop_device_instrument(struct graphloop_device *device,
                                              struct graphloop_device **out,
@@ -716,107 +733,30 @@ graphloop_status graphloop_faults_describe(const struct graphloop_faults *faults
                                            const char **injected);
 
 // Counts the live "device_allocations", "device_bytes", "pinned_allocations", "streams", "events",
-// "modules", "graphs", "executables" or "captures". NULL adds them up: 0 means that nothing leaked.
+// "modules", "graphs", "executables" or "captures". NULL adds them up.
 graphloop_status graphloop_faults_live(const struct graphloop_faults *faults,
                                        const char *resource,
                                        size_t *out);
+
+// Notes what is live now, for `graphloop_faults_check_released`.
+graphloop_status graphloop_faults_mark(struct graphloop_faults *faults);
+
+// Fails unless the live resources are back at the last mark, or at none if there is no mark. A
+// graph that is released mid-run goes on another thread, so this waits for up to 10 seconds.
+graphloop_status graphloop_faults_check_released(const struct graphloop_faults *faults);
+
+// Runs `scenario` again and again, and fails its first driver call and then every `stride`th in
+// turn. It checks that each error is reported, that nothing leaks, and that the scenario works
+// afterwards. `swept` gets the number of calls that were made to fail.
+graphloop_status graphloop_faults_sweep(struct graphloop_faults *faults,
+                                        uint64_t stride,
+                                        graphloop_scenario scenario,
+                                        void *user,
+                                        uint64_t *swept);
 
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
 
-// In C, each call gives its source line, for errors and plans.
-#ifndef __cplusplus
+// Makes a call with its source line, which errors and plans then name.
 #define GRAPHLOOP_HERE(call) (graphloop_at(__FILE__, __LINE__), call)
-#define graphloop_fail(...) GRAPHLOOP_HERE(graphloop_fail(__VA_ARGS__))
-#define graphloop_release(...) GRAPHLOOP_HERE(graphloop_release(__VA_ARGS__))
-#define graphloop_device_open(...) GRAPHLOOP_HERE(graphloop_device_open(__VA_ARGS__))
-#define graphloop_device_cpu(...) GRAPHLOOP_HERE(graphloop_device_cpu(__VA_ARGS__))
-#define graphloop_device_describe(...) GRAPHLOOP_HERE(graphloop_device_describe(__VA_ARGS__))
-#define graphloop_device_features(...) GRAPHLOOP_HERE(graphloop_device_features(__VA_ARGS__))
-#define graphloop_device_allows(...) GRAPHLOOP_HERE(graphloop_device_allows(__VA_ARGS__))
-#define graphloop_device_take_background_error(...) GRAPHLOOP_HERE(graphloop_device_take_background_error(__VA_ARGS__))
-#define graphloop_stream_create(...) GRAPHLOOP_HERE(graphloop_stream_create(__VA_ARGS__))
-#define graphloop_stream_wrap(...) GRAPHLOOP_HERE(graphloop_stream_wrap(__VA_ARGS__))
-#define graphloop_stream_raw(...) GRAPHLOOP_HERE(graphloop_stream_raw(__VA_ARGS__))
-#define graphloop_stream_device(...) GRAPHLOOP_HERE(graphloop_stream_device(__VA_ARGS__))
-#define graphloop_stream_synchronize(...) GRAPHLOOP_HERE(graphloop_stream_synchronize(__VA_ARGS__))
-#define graphloop_stream_wait_for(...) GRAPHLOOP_HERE(graphloop_stream_wait_for(__VA_ARGS__))
-#define graphloop_keep_alive(...) GRAPHLOOP_HERE(graphloop_keep_alive(__VA_ARGS__))
-#define graphloop_alloc(...) GRAPHLOOP_HERE(graphloop_alloc(__VA_ARGS__))
-#define graphloop_free(...) GRAPHLOOP_HERE(graphloop_free(__VA_ARGS__))
-#define graphloop_write(...) GRAPHLOOP_HERE(graphloop_write(__VA_ARGS__))
-#define graphloop_read(...) GRAPHLOOP_HERE(graphloop_read(__VA_ARGS__))
-#define graphloop_copy(...) GRAPHLOOP_HERE(graphloop_copy(__VA_ARGS__))
-#define graphloop_fill(...) GRAPHLOOP_HERE(graphloop_fill(__VA_ARGS__))
-#define graphloop_source_create(...) GRAPHLOOP_HERE(graphloop_source_create(__VA_ARGS__))
-#define graphloop_source_set_ptx(...) GRAPHLOOP_HERE(graphloop_source_set_ptx(__VA_ARGS__))
-#define graphloop_source_set_binary(...) GRAPHLOOP_HERE(graphloop_source_set_binary(__VA_ARGS__))
-#define graphloop_source_set_hip(...) GRAPHLOOP_HERE(graphloop_source_set_hip(__VA_ARGS__))
-#define graphloop_source_set_guardable(...) GRAPHLOOP_HERE(graphloop_source_set_guardable(__VA_ARGS__))
-#define graphloop_module_load(...) GRAPHLOOP_HERE(graphloop_module_load(__VA_ARGS__))
-#define graphloop_module_kernel(...) GRAPHLOOP_HERE(graphloop_module_kernel(__VA_ARGS__))
-#define graphloop_module_global(...) GRAPHLOOP_HERE(graphloop_module_global(__VA_ARGS__))
-#define graphloop_kernel_adopt(...) GRAPHLOOP_HERE(graphloop_kernel_adopt(__VA_ARGS__))
-#define graphloop_kernel_describe(...) GRAPHLOOP_HERE(graphloop_kernel_describe(__VA_ARGS__))
-#define graphloop_launch(...) GRAPHLOOP_HERE(graphloop_launch(__VA_ARGS__))
-#define graphloop_source_add_host(...) GRAPHLOOP_HERE(graphloop_source_add_host(__VA_ARGS__))
-#define graphloop_host_dimensions(...) GRAPHLOOP_HERE(graphloop_host_dimensions(__VA_ARGS__))
-#define graphloop_host_value(...) GRAPHLOOP_HERE(graphloop_host_value(__VA_ARGS__))
-#define graphloop_host_pointer(...) GRAPHLOOP_HERE(graphloop_host_pointer(__VA_ARGS__))
-#define graphloop_condition_create(...) GRAPHLOOP_HERE(graphloop_condition_create(__VA_ARGS__))
-#define graphloop_condition_set_constant(...) GRAPHLOOP_HERE(graphloop_condition_set_constant(__VA_ARGS__))
-#define graphloop_if(...) GRAPHLOOP_HERE(graphloop_if(__VA_ARGS__))
-#define graphloop_switch(...) GRAPHLOOP_HERE(graphloop_switch(__VA_ARGS__))
-#define graphloop_loop_options_create(...) GRAPHLOOP_HERE(graphloop_loop_options_create(__VA_ARGS__))
-#define graphloop_loop_options_set_expected(...) GRAPHLOOP_HERE(graphloop_loop_options_set_expected(__VA_ARGS__))
-#define graphloop_loop_options_set_counter(...) GRAPHLOOP_HERE(graphloop_loop_options_set_counter(__VA_ARGS__))
-#define graphloop_while(...) GRAPHLOOP_HERE(graphloop_while(__VA_ARGS__))
-#define graphloop_do_while(...) GRAPHLOOP_HERE(graphloop_do_while(__VA_ARGS__))
-#define graphloop_options_create(...) GRAPHLOOP_HERE(graphloop_options_create(__VA_ARGS__))
-#define graphloop_options_set_lowering(...) GRAPHLOOP_HERE(graphloop_options_set_lowering(__VA_ARGS__))
-#define graphloop_options_set_device_only(...) GRAPHLOOP_HERE(graphloop_options_set_device_only(__VA_ARGS__))
-#define graphloop_options_set_warm_up(...) GRAPHLOOP_HERE(graphloop_options_set_warm_up(__VA_ARGS__))
-#define graphloop_options_set_tuning(...) GRAPHLOOP_HERE(graphloop_options_set_tuning(__VA_ARGS__))
-#define graphloop_options_set_profiling(...) GRAPHLOOP_HERE(graphloop_options_set_profiling(__VA_ARGS__))
-#define graphloop_capture(...) GRAPHLOOP_HERE(graphloop_capture(__VA_ARGS__))
-#define graphloop_capture_begin(...) GRAPHLOOP_HERE(graphloop_capture_begin(__VA_ARGS__))
-#define graphloop_capture_end(...) GRAPHLOOP_HERE(graphloop_capture_end(__VA_ARGS__))
-#define graphloop_capture_end_update(...) GRAPHLOOP_HERE(graphloop_capture_end_update(__VA_ARGS__))
-#define graphloop_capture_discard(...) GRAPHLOOP_HERE(graphloop_capture_discard(__VA_ARGS__))
-#define graphloop_graph_update(...) GRAPHLOOP_HERE(graphloop_graph_update(__VA_ARGS__))
-#define graphloop_insert(...) GRAPHLOOP_HERE(graphloop_insert(__VA_ARGS__))
-#define graphloop_checkpoint(...) GRAPHLOOP_HERE(graphloop_checkpoint(__VA_ARGS__))
-#define graphloop_warm_up(...) GRAPHLOOP_HERE(graphloop_warm_up(__VA_ARGS__))
-#define graphloop_graph_launch(...) GRAPHLOOP_HERE(graphloop_graph_launch(__VA_ARGS__))
-#define graphloop_graph_device(...) GRAPHLOOP_HERE(graphloop_graph_device(__VA_ARGS__))
-#define graphloop_graph_is_tuning(...) GRAPHLOOP_HERE(graphloop_graph_is_tuning(__VA_ARGS__))
-#define graphloop_graph_pin(...) GRAPHLOOP_HERE(graphloop_graph_pin(__VA_ARGS__))
-#define graphloop_graph_last_report(...) GRAPHLOOP_HERE(graphloop_graph_last_report(__VA_ARGS__))
-#define graphloop_run_wait(...) GRAPHLOOP_HERE(graphloop_run_wait(__VA_ARGS__))
-#define graphloop_run_finishes_within(...) GRAPHLOOP_HERE(graphloop_run_finishes_within(__VA_ARGS__))
-#define graphloop_run_cancel(...) GRAPHLOOP_HERE(graphloop_run_cancel(__VA_ARGS__))
-#define graphloop_launch_options_create(...) GRAPHLOOP_HERE(graphloop_launch_options_create(__VA_ARGS__))
-#define graphloop_launch_options_set_cancel(...) GRAPHLOOP_HERE(graphloop_launch_options_set_cancel(__VA_ARGS__))
-#define graphloop_launch_options_set_timeout(...) GRAPHLOOP_HERE(graphloop_launch_options_set_timeout(__VA_ARGS__))
-#define graphloop_cancel_create(...) GRAPHLOOP_HERE(graphloop_cancel_create(__VA_ARGS__))
-#define graphloop_cancel_request(...) GRAPHLOOP_HERE(graphloop_cancel_request(__VA_ARGS__))
-#define graphloop_cancel_is_requested(...) GRAPHLOOP_HERE(graphloop_cancel_is_requested(__VA_ARGS__))
-#define graphloop_report_describe(...) GRAPHLOOP_HERE(graphloop_report_describe(__VA_ARGS__))
-#define graphloop_report_text(...) GRAPHLOOP_HERE(graphloop_report_text(__VA_ARGS__))
-#define graphloop_report_loop(...) GRAPHLOOP_HERE(graphloop_report_loop(__VA_ARGS__))
-#define graphloop_report_loop_entries(...) GRAPHLOOP_HERE(graphloop_report_loop_entries(__VA_ARGS__))
-#define graphloop_report_branch(...) GRAPHLOOP_HERE(graphloop_report_branch(__VA_ARGS__))
-#define graphloop_graph_explain(...) GRAPHLOOP_HERE(graphloop_graph_explain(__VA_ARGS__))
-#define graphloop_plan_describe(...) GRAPHLOOP_HERE(graphloop_plan_describe(__VA_ARGS__))
-#define graphloop_plan_text(...) GRAPHLOOP_HERE(graphloop_plan_text(__VA_ARGS__))
-#define graphloop_plan_construct(...) GRAPHLOOP_HERE(graphloop_plan_construct(__VA_ARGS__))
-#define graphloop_plan_lowering(...) GRAPHLOOP_HERE(graphloop_plan_lowering(__VA_ARGS__))
-#define graphloop_device_instrument(...) GRAPHLOOP_HERE(graphloop_device_instrument(__VA_ARGS__))
-#define graphloop_device_without_graph_features(...) GRAPHLOOP_HERE(graphloop_device_without_graph_features(__VA_ARGS__))
-#define graphloop_faults_fail_nth(...) GRAPHLOOP_HERE(graphloop_faults_fail_nth(__VA_ARGS__))
-#define graphloop_faults_fail_named(...) GRAPHLOOP_HERE(graphloop_faults_fail_named(__VA_ARGS__))
-#define graphloop_faults_clear(...) GRAPHLOOP_HERE(graphloop_faults_clear(__VA_ARGS__))
-#define graphloop_faults_describe(...) GRAPHLOOP_HERE(graphloop_faults_describe(__VA_ARGS__))
-#define graphloop_faults_live(...) GRAPHLOOP_HERE(graphloop_faults_live(__VA_ARGS__))
-#endif

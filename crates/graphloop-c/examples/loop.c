@@ -1,0 +1,72 @@
+// Doubles a number until it reaches 1000, in a graph on the cpu backend. It needs no GPU.
+
+#include <graphloop/graphloop.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define CHECK(call)                                     \
+  do {                                                  \
+    if (GRAPHLOOP_HERE(call) != GRAPHLOOP_OK) {         \
+      fprintf(stderr, "%s\n", graphloop_error_message()); \
+      exit(1);                                          \
+    }                                                   \
+  } while (0)
+
+// A kernel of the cpu backend. For a GPU, give the source PTX, or launch with <<<>>> in the body.
+static graphloop_status twice(const graphloop_host_launch *launch, void *user) {
+  (void)user;
+  void *x;
+  const graphloop_status status = graphloop_host_pointer(launch, 0, &x, NULL);
+  if (status == GRAPHLOOP_OK) *(float *)x *= 2;
+  return status;
+}
+
+typedef struct pass {
+  graphloop_kernel *kernel;
+  void *x;
+} pass;
+
+static graphloop_status body(graphloop_stream *stream, void *user) {
+  const pass *own = user;
+  const uint32_t one[] = {1, 1, 1};
+  const void *arguments[] = {&own->x};
+  const size_t sizes[] = {sizeof own->x};
+  return graphloop_launch(stream, own->kernel, one, one, 0, 1, arguments, sizes);
+}
+
+int main(void) {
+  graphloop_device *device;
+  graphloop_stream *stream;
+  graphloop_source *source;
+  graphloop_module *module;
+  pass own;
+  float x = 1;
+  CHECK(graphloop_device_cpu(NULL, &device));
+  CHECK(graphloop_stream_create(device, &stream));
+  CHECK(graphloop_source_create(&source));
+  CHECK(graphloop_source_add_host(source, "twice", twice, NULL, NULL));
+  CHECK(graphloop_module_load(device, source, &module));
+  CHECK(graphloop_module_kernel(module, "twice", &own.kernel));
+  CHECK(graphloop_alloc(stream, sizeof x, &x, &own.x));
+
+  graphloop_condition *small;
+  graphloop_graph *graph;
+  CHECK(graphloop_condition_create(own.x, GRAPHLOOP_F32, GRAPHLOOP_LESS, 1000, &small));
+  CHECK(graphloop_capture_begin(stream, NULL));
+  CHECK(graphloop_while(stream, "grow", small, 100, NULL, body, &own, NULL));
+  CHECK(graphloop_capture_end(stream, &graph));
+
+  graphloop_run *run;
+  graphloop_report *report;
+  uint64_t passes;
+  CHECK(graphloop_graph_launch(graph, stream, NULL, &run));
+  CHECK(graphloop_run_wait(run, &report));
+  CHECK(graphloop_report_loop(report, 0, NULL, &passes, NULL));
+  CHECK(graphloop_read(stream, &x, own.x, sizeof x));
+  printf("%g after %u passes\n", x, (unsigned)passes);
+
+  const void *handles[] = {report, run, graph, small, own.kernel, module, source, stream, device};
+  for (size_t i = 0; i < sizeof handles / sizeof *handles; i++) CHECK(graphloop_release(handles[i]));
+  CHECK(graphloop_free(own.x));
+  return x != 1024;
+}

@@ -1,0 +1,26 @@
+// Doubles a number until it reaches 1000, in a graph on the cpu backend. It needs no GPU.
+
+#include <graphloop/graphloop.hpp>
+#include <iostream>
+
+int main() try {
+  const auto device = graphloop::Device::cpu();
+  graphloop::Source source;
+  source.host("twice", [](graphloop::HostLaunch launch) { *launch.pointer<float>(0) *= 2; });
+  const graphloop::Kernel twice = graphloop::Module(device, source).kernel("twice");
+  const graphloop::Stream stream(device);
+  const auto x = stream.upload<float>({1});
+
+  const graphloop::Graph graph = stream.capture([&] {
+    stream.while_loop("grow", graphloop::Scalar(x) < 1000, graphloop::Loop::capped(100),
+                      [&] { stream.launch(twice, {1, 1}, x); });
+  });
+
+  const graphloop::Report report = graph.launch(stream).wait();
+  const float result = stream.read(x)[0];
+  std::cout << result << " after " << report.loops[0].iterations << " passes\n";
+  return result != 1024;
+} catch (const graphloop::Error& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,118 @@
+// The CUDA runtime's own streams, memory, launches and captures, beside graphloop's. It needs a GPU.
+
+#include <graphloop/device.cuh>
+
+#include "harness.hpp"
+
+using graphloop::Loop;
+using graphloop::Scalar;
+
+namespace {
+
+__global__ void closed(int* x, int by) { *x += by; }
+
+__global__ void guarded(int* x, int by, graphloop::Guard guard) {
+  GRAPHLOOP_GUARD(guard);
+  *x += by;
+}
+
+// A stream and an integer that are the runtime's.
+struct Theirs {
+  Theirs() {
+    EQUAL(cudaStreamCreateWithFlags(&raw, cudaStreamNonBlocking), cudaSuccess);
+    EQUAL(cudaMalloc(&x, sizeof *x), cudaSuccess);
+    EQUAL(cudaMemsetAsync(x, 0, sizeof *x, raw), cudaSuccess);
+  }
+
+  ~Theirs() {
+    EQUAL(cudaFree(x), cudaSuccess);
+    EQUAL(cudaStreamDestroy(raw), cudaSuccess);
+  }
+
+  int read() const {
+    int value = -1;
+    EQUAL(cudaMemcpyAsync(&value, x, sizeof value, cudaMemcpyDeviceToHost, raw), cudaSuccess);
+    EQUAL(cudaStreamSynchronize(raw), cudaSuccess);
+    return value;
+  }
+
+  cudaStream_t raw = nullptr;
+  int* x = nullptr;
+};
+
+}  // namespace
+
+CPP_TEST(a_kernel_with_the_guard_macro_runs_under_every_lowering, EACH_LOWERING) {
+  const Theirs t;
+  const graphloop::Stream s(r.device, t.raw);
+  const auto body = [&](int by) {
+    EQUAL(cudaMemsetAsync(t.x, 0, sizeof(int), s), cudaSuccess);
+    s.while_loop("", Scalar(t.x) < 100, Loop::capped(20),
+                 [&] { guarded<<<1, 1, 0, s>>>(t.x, by, {}); });
+  };
+  const auto graph = s.capture(r.options, [&] { body(7); });
+  EQUAL(graph.launch(s).wait().loops.at(0).iterations, 15);
+  EQUAL(t.read(), 105);
+  EXPECT(graph.update(s, [&] { body(9); }).in_place);
+  EQUAL(graph.launch(s).wait().loops.at(0).iterations, 12);
+  EQUAL(t.read(), 108);
+}
+
+CPP_TEST(a_closed_kernel_runs_under_every_lowering_but_guarded, EACH_LOWERING) {
+  const Theirs t;
+  const graphloop::Stream s(r.device, t.raw);
+  graphloop::ReusableGraph graph(r.options);
+  const auto body = [&] {
+    s.do_while("", Scalar(t.x) < 100, Loop::capped(1000), [&] { closed<<<1, 1, 0, s>>>(t.x, 7); });
+  };
+  if (r.options.lowering == "guarded") {
+    THROWS(UNSUPPORTED, "closed", graph.capture(s, body))
+    return;
+  }
+  graph.capture(s, body);
+  EQUAL(graph.launch(s).wait().loops.at(0).iterations, 15);
+  EQUAL(t.read(), 105);
+}
+
+CPP_TEST(a_wrapper_recovers_from_a_synchronize_in_a_body, ONCE) {
+  const Theirs t;
+  const graphloop::Stream s(r.device, t.raw);
+  graphloop::ReusableGraph graph;
+  THROWS(CAPTURE, "if \"waits\"", graph.capture(s, [&] {
+    s.if_then("waits", t.x, [&] { EXPECT(cudaStreamSynchronize(s) != cudaSuccess); });
+  }))
+  cudaGetLastError();
+  for (int by = 1; by <= 3; by++) {
+    const auto scope = graph.start_capture(s);
+    closed<<<1, 1, 0, s>>>(t.x, by);
+    EQUAL(graph.end_capture().in_place, by > 1);
+    graph.launch(s);
+  }
+  EQUAL(t.read(), 6);
+}
+
+CPP_TEST(a_loop_joins_a_capture_that_the_runtime_began, ONCE) {
+  if (!r.device.allows("native")) return skip("it needs conditional nodes");
+  const Theirs t;
+  const graphloop::Stream s(r.device, t.raw);
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  EQUAL(cudaStreamBeginCapture(t.raw, cudaStreamCaptureModeGlobal), cudaSuccess);
+  closed<<<1, 1, 0, t.raw>>>(t.x, 1);
+  s.while_loop("", Scalar(t.x) < 10, Loop::capped(99), [&] { closed<<<1, 1, 0, s>>>(t.x, 2); });
+  closed<<<1, 1, 0, t.raw>>>(t.x, 100);
+  EQUAL(cudaStreamEndCapture(t.raw, &graph), cudaSuccess);
+  EQUAL(cudaGraphInstantiateWithFlags(&executable, graph, 0), cudaSuccess);
+  EQUAL(cudaGraphLaunch(executable, t.raw), cudaSuccess);
+  EQUAL(t.read(), 111);
+  EQUAL(cudaGraphExecDestroy(executable), cudaSuccess);
+  EQUAL(cudaGraphDestroy(graph), cudaSuccess);
+}
+
+CPP_TEST(the_default_stream_launches_but_cannot_be_captured, ONCE) {
+  const auto x = r.integer(0);
+  const graphloop::Stream legacy(r.device, nullptr);
+  THROWS(CAPTURE, "default stream", legacy.capture([] {}))
+  r.stream.capture([&] { r.add(x, 3); }).launch(legacy).wait();
+  EQUAL(r.read(x), 3);
+}
