@@ -12,6 +12,7 @@ tests! {
         switch_without_a_default_runs_nothing_out_of_range
         index_of_any_width_is_taken_whole
         case_that_changes_the_index_starts_no_other
+        adjacent_ifs_see_what_earlier_ones_wrote
         branch_in_a_loop_is_decided_in_each_pass
         skipped_side_skips_all_that_is_nested_in_it;
 }
@@ -96,6 +97,24 @@ fn case_that_changes_the_index_starts_no_other(rig: &Rig) -> Outcome {
     for index in -1..=3 {
         it.check(&graph, [index, 0], program)?;
         assert_eq!(it.value(&it.n)?, index + 1);
+    }
+    Ok(())
+}
+
+fn adjacent_ifs_see_what_earlier_ones_wrote(rig: &Rig) -> Outcome {
+    let it = Scene::new(rig)?;
+    // Each that runs lowers `n` by 1, and the odd ones run on their else side.
+    let program = |s: &Stream| {
+        [3, 1, 3, 0, 5, 0, -1].into_iter().zip(0..).try_for_each(|(bound, at)| match at % 2 {
+            0 => s.if_then("", it.n.greater(bound), |s| it.pass(s, at, &it.n)),
+            _ => s.if_else("", it.n.less(bound + 1), |_| Ok(()), |s| it.pass(s, at, &it.n)),
+        })
+    };
+    let graph = rig.capture(program)?;
+    for (start, end) in [(9, 3), (-1, -1), (4, -1), (0, -1), (2, -1), (6, 0), (1, -1)] {
+        let report = it.check(&graph, [start, 0], program)?;
+        let ran = taken(&report).iter().zip(0..).map(|(sides, at)| sides[at % 2]).sum::<u64>();
+        assert_eq!((it.value(&it.n)?, ran), (end, (start - end) as u64));
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use graphloop::{ErrorKind, Grid, Kernel, Loop, Lowering, Result, Source, Stream, internal};
 use graphloop_driver::Launch;
 
+use crate::random::MOST_TUNING_LAUNCHES;
 use crate::scene::{CAP, Scene, driver, lowerings, raw, refused};
 use crate::support::{Form, Outcome, Rig, kernels, need, tests};
 
@@ -16,6 +17,7 @@ tests! {
     CudaLowerings:
         twin_shares_its_modules_globals
         twin_keeps_its_block_and_its_shared_memory
+        clustered_kernel_runs_each_block_once
         twin_rounds_as_its_original_does
         kernel_of_another_library_is_guardable_once_adopted;
     EachTarget: adopted_kernel_with_globals_is_not_guardable;
@@ -113,6 +115,33 @@ fn twin_keeps_its_block_and_its_shared_memory(rig: &Rig) -> Outcome {
     // SAFETY: these are the kernel's parameters, and `x` has a word for each thread.
     let work = |s: &Stream| unsafe { s.launch(&reverse, grid, &[&x, &WORDS]) };
     assert_ne!(seven_times(rig, work, || s.fill(&x, 1), || s.read(&x))?, [1; 256]);
+    Ok(())
+}
+
+/// The driver launches too many blocks for a clustered node that the device has enabled.
+fn clustered_kernel_runs_each_block_once(rig: &Rig) -> Outcome {
+    const COUNT: &str = ".version 7.8\n.target sm_90\n.address_size 64
+        .visible .entry count(.param .u64 to) .explicitcluster .reqnctapercluster 4, 1, 1 {
+            .reg .b64 %to; ld.param.u64 %to, [to]; red.global.add.u32 [%to], 1; ret;
+        }";
+    need(driver(rig).info().sm >= 90, "clusters need sm_90")?;
+    let count = rig.device.load(&Source::new().ptx(COUNT))?.kernel("count")?;
+    let blocks = rig.stream.zeros::<u32>(1)?;
+    let graph = rig.stream.capture_with(&rig.options(), |s| {
+        s.fill(&blocks, 0)?;
+        // SAFETY: the kernel takes a pointer to one word.
+        let body = |s: &Stream| unsafe { s.launch(&count, Grid::new(8, 1), &[&blocks]) };
+        s.while_loop("", blocks.less(100), Loop::capped(CAP), body).map(drop)
+    });
+    if matches!(rig.lowering, Lowering::Guarded | Lowering::Switched) {
+        refused(graph, ErrorKind::Unsupported, &["kernel count", "cluster"]);
+        return Ok(());
+    }
+    let graph = graph?;
+    for _ in 0..MOST_TUNING_LAUNCHES {
+        assert_eq!(rig.run(&graph)?.loops[0].iterations, 13);
+        assert_eq!(rig.stream.read(&blocks)?, [104]);
+    }
     Ok(())
 }
 
