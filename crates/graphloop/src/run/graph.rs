@@ -22,7 +22,14 @@ pub(super) struct Shared {
     options: Options,
     /// `None` only while it is dropped.
     state: Mutex<Option<State>>,
-    pub last_report: Mutex<Option<Report>>,
+    pub last: Mutex<Last>,
+}
+
+#[derive(Default)]
+pub(super) struct Last {
+    /// Updates so far. A launch from before one of them leaves no report here.
+    pub updates: u64,
+    pub report: Option<Report>,
 }
 
 pub(super) struct State {
@@ -85,8 +92,8 @@ impl Graph {
         let state = device.relaxed(|| {
             Ok(State { instance: Instance::new(basis, untuned)?, queue: Queue::new(device)? })
         })?;
-        let (state, last_report) = (Mutex::new(Some(state)), Mutex::default());
-        Ok(Self(Arc::new(Shared { device: device.clone(), options, state, last_report })))
+        let (state, last) = (Mutex::new(Some(state)), Mutex::default());
+        Ok(Self(Arc::new(Shared { device: device.clone(), options, state, last })))
     }
 
     /// The device that it runs on.
@@ -99,9 +106,9 @@ impl Graph {
         self.0.state().plan()
     }
 
-    /// The report of the launch that was last waited for, since the last update.
+    /// The report of the launch that was last waited for, of those since the last update.
     pub fn last_report(&self) -> Option<Report> {
-        self.0.last_report.lock().clone()
+        self.0.last.lock().report.clone()
     }
 
     /// Whether later launches may still try other plans.
@@ -164,7 +171,8 @@ impl Graph {
                 Ok(Update::Rebuilt(why))
             }
         })?;
-        *self.0.last_report.lock() = None;
+        let mut last = self.0.last.lock();
+        *last = Last { updates: last.updates + 1, report: None };
         Ok(update)
     }
 }

@@ -50,6 +50,8 @@ impl LaunchOptions {
 pub struct Run {
     ticket: Ticket,
     number: u64,
+    /// The graph's updates before it.
+    updates: u64,
     /// `None` if the program has no loop or branch.
     control: Option<(Arc<Ring>, Arc<Outline>)>,
     graph: Arc<Shared>,
@@ -128,7 +130,8 @@ impl Graph {
             })?;
             ring.iter().for_each(|ring| ring.add_reader(number, &ticket));
             let control = ring.map(|ring| (ring.clone(), instance.basis.outline.clone()));
-            Ok(Run { ticket, number, control, graph: self.0.clone() })
+            let updates = self.0.last.lock().updates;
+            Ok(Run { ticket, number, updates, control, graph: self.0.clone() })
         })
     }
 }
@@ -176,7 +179,10 @@ impl Run {
                     Report::new(outline, &tallies, device.info().clock_khz)
                 }
             };
-            *self.graph.last_report.lock() = Some(report.clone());
+            let mut last = self.graph.last.lock();
+            if last.updates == self.updates {
+                last.report = Some(report.clone());
+            }
             Ok(report)
         })
     }

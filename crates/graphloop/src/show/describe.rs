@@ -10,7 +10,7 @@ use crate::{BranchReport, LoopReport, Plan, PlanEntry, Report, Stop};
 
 pub(super) fn diagram(program: &Program, plan: &Plan, report: Option<&Report>) -> Diagram {
     let none = Report::default();
-    let report = report.filter(|report| is_of(report, plan)).unwrap_or(&none);
+    let report = report.unwrap_or(&none);
     let mut describer = Describer {
         plan: plan.entries.iter(),
         loops: report.loops.iter(),
@@ -23,15 +23,6 @@ pub(super) fn diagram(program: &Program, plan: &Plan, report: Option<&Report>) -
         Err(error) => note("segment that cannot be looked into", vec![visible(&error.brief())]),
     };
     Diagram { steps, tuning: plan.tuning.as_deref().map(visible) }
-}
-
-/// A launch from before an update can be waited for after it, and leave another program's report.
-fn is_of(report: &Report, plan: &Plan) -> bool {
-    let (loops, branches): (Vec<_>, Vec<_>) =
-        plan.entries.iter().partition(|entry| entry.kind.is_loop());
-    let planned = branches.iter().map(|entry| (entry.kind, &entry.label));
-    loops.iter().map(|entry| &entry.label).eq(report.loops.iter().map(|ran| &ran.label))
-        && planned.eq(report.branches.iter().map(|ran| (ran.kind, &ran.label)))
 }
 
 /// All three list their constructs in the order of the source, each before those nested in it.
@@ -67,7 +58,7 @@ impl Describer<'_> {
             let body = Arm { title: None, steps: self.steps(&construct.bodies[0]) };
             (ran.is_some_and(|ran| ran.stop != Stop::Condition), vec![body])
         } else {
-            let ran = self.branches.next().filter(|ran| ran.taken.len() == head.arms());
+            let ran = self.branches.next();
             facts.extend(ran.map(entries));
             (false, self.sides(construct, ran.map(|ran| &*ran.taken)))
         };

@@ -109,6 +109,7 @@ fn last_report_is_of_the_last_wait_since_the_update(rig: &Rig) -> Outcome {
     graph.update(&rig.stream, program)?;
     assert_eq!(graph.last_report(), None);
     assert_eq!(stale.wait()?.loops[0].iterations, 0);
+    assert_eq!(graph.last_report(), None);
     Ok(())
 }
 
