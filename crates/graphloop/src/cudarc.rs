@@ -29,7 +29,7 @@
 //!
 //! This feature chooses no CUDA version and no way of linking for cudarc: the features of your own
 //! dependency on it do. With none, it loads the libraries at run time, for the version of `nvcc` or
-//! else the latest.
+//! else the latest. It is for cudarc 0.19.
 
 use std::fmt;
 use std::ops::Deref;
@@ -42,7 +42,7 @@ use ::cudarc::driver::{
 use bytemuck::Pod;
 
 use crate::capture::Recorder;
-use crate::device::{Memory, Owned, Passed};
+use crate::device::{Lent, Memory, Owned, Passed};
 use crate::location::Location;
 use crate::{Arg, Backend, Buffer, Device, Error, Result, Stream};
 
@@ -97,14 +97,12 @@ impl<T: Pod> Slice<T> {
         let ours = Stream::from_cudarc(&stream)?;
         let device = ours.device();
         let buffer = ours.blocking("importing a slice", &location, || {
-            // cudarc would free the memory on its stream, which may be recording by then. Freed
-            // directly, stream-ordered memory does not wait for running work as other memory does:
-            // so a byte of that other kind is freed first.
-            let fence = Owned::new(device, device.driver().alloc(1)?);
+            let (private, pooled) = (device.stream()?, stream.context().has_async_alloc());
+            let fence = Some(Owned::new(device, device.driver().alloc(1)?));
             // This also makes the stream wait for the slice's tracked uses on other streams.
             let address = slice.leak();
-            let memory = (address != 0).then(|| Owned::new(device, address));
-            Ok(Buffer::wrap(device, address, len, true, Box::new((fence, memory))))
+            let owner = Lent::new(Taken { address, pooled, private, fence });
+            Ok(Buffer::wrap(device, address, len, true, Box::new(owner)))
         })?;
         Ok(Self { address: buffer.address(), buffer, stream })
     }
@@ -123,6 +121,31 @@ impl<T: Pod> Slice<T> {
             });
         }
         (self.address, SyncOnDrop::Record(None))
+    }
+}
+
+/// A slice's memory. cudarc would free it on the slice's stream, which may be recording by then.
+struct Taken {
+    address: u64,
+    /// Whether it is stream-ordered memory, which is freed on `private`.
+    pooled: bool,
+    private: Stream,
+    /// A byte of plain memory. Its free waits for running work, as a stream-ordered one does not.
+    fence: Option<Owned<u64>>,
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        drop(self.fence.take());
+        let (device, driver) = (self.private.device(), self.private.device().driver());
+        device.note_background(device.relaxed(|| match (self.address, self.pooled) {
+            (0, _) => Ok(()),
+            (address, false) => Ok(driver.free(address)?),
+            (address, true) => {
+                driver.free_async(self.private.raw(), address)?;
+                Ok(driver.stream_synchronize(self.private.raw())?)
+            }
+        }));
     }
 }
 

@@ -2,6 +2,7 @@
 //! and with `GRAPHLOOP_REQUIRE_GPU=1` a missing one is a failure.
 
 use std::process::ExitCode;
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,8 +10,10 @@ use cudarc::driver::sys::{self, CUmemPool_attribute};
 use cudarc::driver::{CudaContext, CudaStream, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 use graphloop::cudarc::Slice;
-use graphloop::{Backend, Device, Error, Loop, Stream};
+use graphloop::{Backend, Device, Error, Grid, GuardArg, Loop, Lowering, Options, Source, Stream};
 use libtest_mimic::{Arguments, Completion, Trial};
+
+const KERNELS: &str = include_str!("support/kernels.ptx");
 
 type Test = fn(&Arc<CudaStream>, &Stream) -> Result<()>;
 
@@ -25,6 +28,8 @@ fn main() -> ExitCode {
         graph_keeps_the_arguments_of_a_cudarc_launch
         default_stream_launches_but_does_not_record
         work_on_another_stream_fails_the_capture
+        cooperative_launch_runs_in_a_body
+        cubin_loads_and_is_guardable_by_the_macro_alone
     };
     let run = |test: Test| {
         let theirs = CudaContext::new(0)?.new_stream()?;
@@ -51,7 +56,7 @@ fn main() -> ExitCode {
 /// The bytes in use of the pool that cudarc allocates from.
 fn pool_bytes(theirs: &CudaStream) -> Result<u64> {
     theirs.synchronize()?;
-    let (mut pool, mut bytes) = (std::ptr::null_mut(), 0u64);
+    let (mut pool, mut bytes) = (null_mut(), 0u64);
     let used = CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
     // SAFETY: each call writes one value, of the type that it is given.
     unsafe {
@@ -142,4 +147,63 @@ fn work_on_another_stream_fails_the_capture(
     let error = recorded.expect_err("the fill would be missing from the graph");
     assert!(error.to_string().contains("no part of the capture"), "{error}");
     Ok(other.synchronize()?)
+}
+
+fn cooperative_launch_runs_in_a_body(theirs: &Arc<CudaStream>, stream: &Stream) -> Result<()> {
+    let add = theirs.context().load_module(Ptx::from_src(KERNELS))?.load_function("add")?;
+    let (left, by) = (Slice::new(theirs.alloc_zeros::<i32>(1)?)?, -1i32);
+    let config = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
+    let graph = stream.capture(|s| {
+        s.fill(&left, 5)?;
+        s.while_loop("", left.greater(0), Loop::capped(9), |_| {
+            let mut launch = theirs.launch_builder(&add);
+            launch.arg(&left).arg(&by);
+            // SAFETY: these are the kernel's parameters.
+            unsafe { launch.launch_cooperative(config) }.map(drop).map_err(Error::other)
+        })?;
+        Ok(())
+    })?;
+    // All through tuning, which must try no plan that such a kernel cannot have.
+    for _ in 0..64 {
+        assert_eq!(graph.launch(stream)?.wait()?.loops[0].iterations, 5, "{}", graph.explain());
+    }
+    assert_eq!((stream.read(&left)?, graph.is_tuning()), (vec![0], false));
+    Ok(())
+}
+
+/// The test kernels, compiled for this GPU by the driver's linker.
+fn cubin() -> Result<Vec<u8>> {
+    let (mut ptx, kind) =
+        ([KERNELS.as_bytes(), &[0]].concat(), sys::CUjitInputType::CU_JIT_INPUT_PTX);
+    let (mut linker, mut cubin, mut size) = (null_mut(), null_mut(), 0);
+    // SAFETY: the text ends in NUL, and the result is copied before its linker is destroyed.
+    unsafe {
+        sys::cuLinkCreate_v2(0, null_mut(), null_mut(), &mut linker).result()?;
+        let (text, name) = (ptx.as_mut_ptr().cast(), c"kernels".as_ptr());
+        sys::cuLinkAddData_v2(linker, kind, text, ptx.len(), name, 0, null_mut(), null_mut())
+            .result()?;
+        sys::cuLinkComplete(linker, &mut cubin, &mut size).result()?;
+        let bytes = std::slice::from_raw_parts(cubin.cast::<u8>(), size).to_vec();
+        sys::cuLinkDestroy(linker).result()?;
+        Ok(bytes)
+    }
+}
+
+fn cubin_loads_and_is_guardable_by_the_macro_alone(
+    _: &Arc<CudaStream>,
+    stream: &Stream,
+) -> Result<()> {
+    let module = stream.device().load(&Source::new().binary(&cubin()?))?;
+    let (plain, marked) = (module.kernel("add")?, module.kernel("add_marked")?);
+    let (left, guarded) = (stream.upload(&[5])?, Options::new().lowering(Lowering::Guarded));
+    let record = |kernel, args: &[&dyn graphloop::Arg]| {
+        // SAFETY: each caller passes its kernel's parameters.
+        let body = |s: &Stream| unsafe { s.launch(kernel, Grid::new(1, 1), args) };
+        stream.capture_with(&guarded, |s| s.while_loop("", &left, Loop::capped(9), body).map(drop))
+    };
+    let error = record(&plain, &[&left, &-1i32]).expect_err("it has no twin");
+    assert!(error.to_string().contains("not loaded from PTX"), "{error}");
+    let report = record(&marked, &[&left, &-1i32, &GuardArg])?.launch(stream)?.wait()?;
+    assert_eq!((report.loops[0].iterations, stream.read(&left)?), (5, vec![0]));
+    Ok(())
 }
