@@ -67,3 +67,7 @@ pub use options::{Loop, Lowering, Options};
 pub use plan::{ConstructKind, Plan, PlanEntry};
 pub use run::{BranchReport, Cancel, Graph, LaunchOptions, LoopReport, Report, Run, Stop, Update};
 pub use show::Diagram;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/guide.md")]
+struct Guide;
