@@ -47,9 +47,11 @@ pub enum Decide<'a> {
 #[derive(Clone)]
 pub struct Kernels {
     form: Form,
-    /// Each kernel, and whether it takes a guard.
-    loaded: Arc<HashMap<(Form, &'static str), (Kernel, bool)>>,
+    loaded: Arc<Loaded>,
 }
+
+/// Each kernel, and whether it takes a guard.
+type Loaded = HashMap<(Form, &'static str), (Kernel, bool)>;
 
 impl Kernels {
     /// Loads every form, and returns the guardable one.
