@@ -61,6 +61,12 @@ pub unsafe fn vouched_buffer<T: Pod>(
     Buffer::wrap(device, address, len, true, Box::new(owner))
 }
 
+/// Memory with no contents yet, for another library's allocator. Unlike [`Stream::zeros`], it can
+/// be had during a capture.
+pub fn allocate(device: &Device, bytes: usize) -> Result<Buffer<u8>> {
+    device.relaxed(|| Buffer::allocate(device, bytes))
+}
+
 /// The same memory as elements of another type.
 pub fn cast<T: Pod, U: Pod>(buffer: &Buffer<T>) -> Buffer<U> {
     buffer.cast()

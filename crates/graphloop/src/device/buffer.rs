@@ -56,7 +56,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Allocates memory that the caller must fill before anyone else sees it.
-    pub(super) fn allocate(device: &Device, len: usize) -> Result<Self> {
+    pub(crate) fn allocate(device: &Device, len: usize) -> Result<Self> {
         let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
         let bytes = bytes.ok_or_else(|| {
             Error::invalid(format!("{len} elements of {} bytes are too many", size_of::<T>()))

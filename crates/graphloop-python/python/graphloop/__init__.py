@@ -1,0 +1,61 @@
+"""Loops and branches in GPU graphs, for PyTorch, CuPy, Triton and Warp.
+
+A graph does exactly what its bodies do when they run directly, with the host reading each
+condition. Outside a capture, the same calls do run directly.
+"""
+
+import atexit as _atexit
+
+from . import _native
+from ._capture import capture, capture_begin, capture_end, checkpoint, keep_alive, warm_up
+from ._conditions import Comparison, equal, greater, greater_equal, less, less_equal, not_equal
+from ._control import (
+    call,
+    capture_do_while,
+    capture_if,
+    capture_insert_if_else,
+    capture_insert_while,
+    capture_switch,
+    capture_while,
+    insert,
+)
+from ._errors import (
+    ArgumentError,
+    CaptureError,
+    ContextLostError,
+    DriverError,
+    Error,
+    ModuleError,
+    OutOfMemoryError,
+    UnavailableError,
+    UnsupportedError,
+)
+from ._graph import Graph, Update
+from ._guardable import make_guardable
+from ._native import (
+    BranchReport,
+    Cancel,
+    Diagram,
+    LoopReport,
+    Plan,
+    PlanEntry,
+    Report,
+    Run,
+    Stream,
+    cpu_stream,
+    has_gpu,
+)
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "ArgumentError", "BranchReport", "Cancel", "CaptureError", "Comparison", "ContextLostError",
+    "Diagram", "DriverError", "Error", "Graph", "LoopReport", "ModuleError", "OutOfMemoryError",
+    "Plan", "PlanEntry", "Report", "Run", "Stream", "UnavailableError", "UnsupportedError",
+    "Update", "call", "capture", "capture_begin", "capture_do_while", "capture_end", "capture_if",
+    "capture_insert_if_else", "capture_insert_while", "capture_switch", "capture_while",
+    "checkpoint", "cpu_stream", "equal", "greater", "greater_equal", "has_gpu", "insert",
+    "keep_alive", "less", "less_equal", "make_guardable", "not_equal", "warm_up",
+]
+
+_atexit.register(_native.close)

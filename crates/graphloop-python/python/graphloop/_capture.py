@@ -1,0 +1,104 @@
+"""Beginning and ending a capture, and the calls that help with one."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from . import _native, _scope, _streams
+from ._errors import ArgumentError, CaptureError, fail, type_name
+from ._graph import Graph
+from ._recording import Recording
+
+
+class _Begun(threading.local):
+    """The captures that `capture_begin` has left open on this thread, the latest last."""
+
+    def __init__(self) -> None:
+        self.captures: list[tuple[AbstractContextManager[Graph], Graph]] = []
+
+
+_begun = _Begun()
+
+
+@contextmanager
+def capture(
+    stream: Any = None,
+    lowering: str = "auto",
+    *,
+    tuning: bool = True,
+    device_only: bool = False,
+    profiling: bool = False,
+) -> Iterator[Graph]:
+    """Records the block's GPU work as a graph, which is ready when the block ends.
+
+    The stream is made current in PyTorch, CuPy and Warp, if they are imported. Without one, it is
+    a stream of graphloop's own: of the current GPU, or of the cpu backend where there is none.
+
+    Args:
+        lowering: "auto", "native", "guarded", "switched" or "host".
+        tuning: Whether "auto" tries other plans on the first launches, and keeps the fastest.
+        device_only: Makes it an error if the host would have to decide during a launch.
+        profiling: Adds the time of each loop and branch to the reports.
+    """
+    if not isinstance(lowering, str):
+        fail(ArgumentError, f"a lowering is given by name, not as {type_name(lowering)}")
+    options = _native.Options(lowering, bool(device_only), bool(tuning), bool(profiling))
+    on = _streams.default() if stream is None else _streams.convert(stream)
+    graph = Graph(on, options)
+    with Recording(on, options, _native.finish) as recording:
+        yield graph
+    graph._take(recording.result, recording.scope)
+
+
+def capture_begin(
+    stream: Any = None,
+    lowering: str = "auto",
+    *,
+    tuning: bool = True,
+    device_only: bool = False,
+    profiling: bool = False,
+) -> None:
+    """Begins a capture as `capture` does. `capture_end` must follow, even after an exception."""
+    block = capture(stream, lowering, tuning=tuning, device_only=device_only, profiling=profiling)
+    _begun.captures.append((block, block.__enter__()))
+
+
+def capture_end(stream: Any = None) -> Graph:
+    """Ends the capture that `capture_begin` began, and returns its graph or raises its error."""
+    if not _begun.captures:
+        fail(CaptureError, "capture_begin has begun no capture on this thread")
+    (block, graph), scope = _begun.captures[-1], _scope.innermost()
+    if stream is not None and not _streams.same(_streams.convert(stream), graph._stream):
+        fail(CaptureError, "the capture that began last is of another stream")
+    if scope is None or scope.stream is not graph._stream or scope.depth:
+        fail(CaptureError, "a capture cannot end inside a body, or inside another capture")
+    _begun.captures.pop()
+    block.__exit__(None, None, None)
+    return graph
+
+
+def warm_up(work: Callable[[], object], stream: Any = None) -> None:
+    """Runs `work` for real, with every body in it run exactly once, and waits for it.
+
+    Compilers and autotuners thus do their work before the capture. Reset your data afterwards.
+    """
+    if not callable(work):
+        fail(ArgumentError, f"warm_up takes a function, not {type_name(work)}")
+    if _scope.is_recording():
+        fail(CaptureError, "a warm-up cannot run during a capture", "Warm up before it.")
+    on = _streams.default() if stream is None else _streams.convert(stream)
+    with _scope.direct(on):
+        _native.warm_up(on, work)
+
+
+def checkpoint(label: str) -> None:
+    """Raises if other code has broken the capture, and names this point in the error."""
+    if scope := _scope.innermost():
+        _native.checkpoint(scope.stream, str(label))
+
+
+def keep_alive(*values: object) -> None:
+    """Keeps `values` until the graph being recorded is gone and its launches have finished."""
+    if scope := _scope.innermost():
+        scope.kept += values

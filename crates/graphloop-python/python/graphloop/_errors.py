@@ -1,0 +1,80 @@
+"""The exceptions, and the line of the user's code that they name."""
+
+import contextlib
+import os
+import sys
+from types import FrameType
+from typing import NoReturn
+
+from . import _native
+
+_PLUMBING = (os.path.join(os.path.dirname(__file__), "_"), contextlib.__file__)
+
+
+class Error(RuntimeError):
+    """The base of graphloop's exceptions."""
+
+    call: str | None = None
+    """The driver call that failed, if one did."""
+    code: int | None = None
+    """The driver's code."""
+    path: tuple[str, ...] = ()
+    """The loops and branches around the failure, outermost first."""
+    location: tuple[str, int] | None = None
+    """The file and line of the call that failed."""
+
+
+class UnavailableError(Error):
+    """There is no driver, it is too old, or there is no such device."""
+
+
+class UnsupportedError(Error):
+    """The device cannot do what was asked for, such as a lowering."""
+
+
+class ArgumentError(Error, ValueError, TypeError):
+    """An argument is wrong."""
+
+
+class CaptureError(Error):
+    """A rule of recording was broken."""
+
+
+class ModuleError(Error):
+    """A kernel's PTX did not load."""
+
+
+class OutOfMemoryError(Error):
+    """The device's memory ran out."""
+
+
+class ContextLostError(Error):
+    """A kernel faulted. Every later call on the device fails."""
+
+
+class DriverError(Error):
+    """Any other driver call failed."""
+
+
+for _class in (Error, *Error.__subclasses__()):
+    _class.__module__ = "graphloop"
+
+
+def caller() -> tuple[str, int]:
+    """The innermost line on the stack that is not the package's own."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PLUMBING):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno or 0) if frame else ("<unknown>", 0)
+
+
+def fail(kind: type[Error], cause: str, remedy: str = "") -> NoReturn:
+    """Raises an error. This thread's capture fails with it, even if it is caught."""
+    _native.fail(kind.__name__, f"{cause}\n  {remedy}" if remedy else cause)
+
+
+def type_name(value: object) -> str:
+    """For messages: `int`, or `torch.Tensor`."""
+    kind = type(value)
+    package = kind.__module__.partition(".")[0]
+    return kind.__name__ if package == "builtins" else f"{package}.{kind.__name__}"

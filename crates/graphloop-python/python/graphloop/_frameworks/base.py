@@ -1,0 +1,59 @@
+"""What the package needs of a framework."""
+
+import importlib
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from .._native import Stream
+
+
+class Framework(ABC):
+    """A library with a current stream and an allocator of its own."""
+
+    name: str
+    can_pause = True
+    """Whether a capture of its current stream may be ended and resumed."""
+
+    def __init__(self) -> None:
+        self.library: Any = importlib.import_module(self.name)
+
+    @abstractmethod
+    def has_gpu(self) -> bool:
+        """Whether it can use a GPU."""
+
+    @abstractmethod
+    def current_device(self) -> int:
+        """The number of its current GPU."""
+
+    @abstractmethod
+    def device_of(self, value: Any) -> int | None:
+        """The GPU of one of its arrays or streams, if it has one."""
+
+    @abstractmethod
+    def current_stream(self, device: int) -> Any:
+        """Its current stream on a GPU."""
+
+    @abstractmethod
+    def handle_of(self, stream: Any) -> int | None:
+        """The driver's handle of one of its streams, or `None` for anything else."""
+
+    @abstractmethod
+    def using(self, stream: Stream) -> AbstractContextManager[object]:
+        """Makes a stream and its device current."""
+
+    @abstractmethod
+    def recording(self, stream: Stream, kept: list[object]) -> AbstractContextManager[object]:
+        """Surrounds a capture of the current stream. The graph keeps what this adds to `kept`."""
+
+    def host_seeds(self) -> object:
+        """A value that changes when it draws random numbers that a graph would repeat."""
+        return None
+
+    def around_pause(self, stream: Stream) -> AbstractContextManager[object]:
+        """Surrounds the time for which a capture that other code began is ended and resumed."""
+        return nullcontext()
+
+    def beside_capture(self, stream: Stream) -> AbstractContextManager[object]:
+        """Surrounds a recording on the current stream while other code captures another."""
+        return nullcontext()

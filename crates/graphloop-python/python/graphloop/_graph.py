@@ -1,0 +1,123 @@
+"""The graph that users hold."""
+
+import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from . import _native, _streams
+from ._errors import ArgumentError, CaptureError, fail, type_name
+from ._native import Cancel, Diagram, Plan, Report, Run, Stream
+from ._recording import Recording
+from ._scope import Scope
+
+
+class Update:
+    """How an update was made. It is filled in when the `with` block ends."""
+
+    in_place: bool | None = None
+    """Whether only the graph's parameters were changed."""
+    reason: str | None = None
+    """Why the graph was built anew, if it was."""
+
+    def __repr__(self) -> str:
+        if self.in_place is None:
+            return "not finished"
+        return "in place" if self.in_place else f"rebuilt, because {self.reason}"
+
+
+class Graph:
+    """Recorded work, with its loops and branches. `capture` makes one.
+
+    It keeps its conditions, its bodies and their temporaries alive. Dropping it mid-run neither
+    waits nor cancels.
+    """
+
+    def __init__(self, stream: Stream, options: _native.Options) -> None:
+        self._stream, self._options = stream, options
+        self._built: _native.Graph | None = None
+        self._bodies: list[object] = []
+        self._framework: str | None = None
+
+    def _take(self, built: _native.Graph, scope: Scope) -> None:
+        self._built, self._bodies, self._framework = built, scope.bodies, scope.framework
+
+    @property
+    def _finished(self) -> _native.Graph:
+        if self._built is None:
+            fail(
+                CaptureError,
+                "the graph's capture has not ended, or it failed",
+                "Use the graph after its `with` block.",
+            )
+        return self._built
+
+    def launch(
+        self, timeout: float | None = None, *, stream: Any = None, cancel: Cancel | None = None
+    ) -> Run:
+        """Enqueues the graph, by default on the framework's current stream.
+
+        It returns at once, unless the plan has a `host` construct. A timeout, in seconds, cancels
+        the launch, and so does `cancel`.
+        """
+        if timeout is not None and not isinstance(timeout, numbers.Real):
+            cause = f"a timeout is a number of seconds, not {type_name(timeout)}"
+            fail(ArgumentError, cause, "A stream is passed as stream=.")
+        if cancel is not None and not isinstance(cancel, Cancel):
+            fail(ArgumentError, f"cancel must be a graphloop.Cancel, not {type_name(cancel)}")
+        built = self._finished
+        first, *others = self._streams_for(stream)
+        if not others:
+            return built.launch(first, timeout, cancel)
+        with _streams.between(first, others):
+            return built.launch(first, timeout, cancel)
+
+    def _streams_for(self, given: Any) -> list[Stream]:
+        """The stream to launch on, and then the others that the launch is ordered with."""
+        if given is not None:
+            return [_streams.convert(given)]
+        if self._stream.backend == "cpu":
+            return [self._stream]
+        found = _streams.current(self._stream._ordinal, self._framework) or [self._stream]
+        # A launch on a stream that is being captured is refused, as it should be here.
+        captured = [stream for stream in found if len(found) > 1 and stream._is_captured()]
+        return captured[:1] or found
+
+    @contextmanager
+    def update(self, stream: Any = None) -> Iterator[Update]:
+        """Records the block as the graph's new work. If it fails, the old work still runs."""
+        built, update = self._finished, Update()
+        on = self._stream if stream is None else _streams.convert(stream)
+        with Recording(on, self._options, lambda: _native.finish_update(built)) as recording:
+            yield update
+        self._take(built, recording.scope)
+        update.in_place, update.reason = recording.result is None, recording.result
+
+    def explain(self) -> Plan:
+        """How each loop and branch runs now, and why."""
+        return self._finished.explain()
+
+    def diagram(self) -> Diagram:
+        """The program, the plan and the last report, as text, DOT or SVG."""
+        return self._finished.diagram()
+
+    @property
+    def last_report(self) -> Report | None:
+        """The report of the launch that was last waited for, since the last update."""
+        return self._finished.last_report()
+
+    @property
+    def is_tuning(self) -> bool:
+        """Whether later launches may still try other plans."""
+        return self._finished.is_tuning()
+
+    def pin(self) -> None:
+        """Ends tuning, and keeps the plan that `explain` shows."""
+        self._finished.pin()
+
+    def _repr_svg_(self) -> str | None:
+        return None if self._built is None else self.diagram().svg()
+
+    def __repr__(self) -> str:
+        heading = f"Graph on {self._stream._device_name}"
+        return f"{heading}, not finished" if self._built is None else f"{heading}\n{self.explain()}"

@@ -1,0 +1,110 @@
+"""What this thread is in the middle of: recording a stream, or running bodies directly on one."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from . import _frameworks, _native, _streams, _traps
+from ._errors import CaptureError, fail
+from ._frameworks.base import Framework
+from ._native import Stream
+
+
+@dataclass
+class Scope:
+    """One capture, or one direct run."""
+
+    stream: Stream
+    is_recording: bool
+    kept: list[object] = field(default_factory=list)
+    """What the frameworks need for as long as the graph may run."""
+    bodies: list[object] = field(default_factory=list)
+    """The bodies and their arguments. They may refer to the graph, so only Python holds them."""
+    framework: str | None = None
+    """That of the first condition, on whose current stream the graph is launched."""
+    outer: Stream | None = None
+    """The stream whose capture, which other code began, this one is added to."""
+    depth: int = 0
+    """How many bodies are open."""
+    seeds: list[tuple[Framework, object]] = field(default_factory=list)
+    """Each framework's `host_seeds` at the start."""
+
+    def close(self) -> None:
+        """The last step of a capture: checks it, and hands the graph what it must keep."""
+        if any(framework.host_seeds() != seeds for framework, seeds in self.seeds):
+            fail(CaptureError, *_traps.RANDOM)
+        _native.keep_alive(self.stream, self.kept)
+
+    def answers_for(self, stream: Stream) -> bool:
+        """Whether a control call on `stream` belongs here."""
+        return any(_streams.same(stream, own) for own in (self.stream, self.outer) if own)
+
+
+class _Open(threading.local):
+    def __init__(self) -> None:
+        self.scopes: list[Scope] = []
+
+
+_open = _Open()
+
+
+def innermost() -> Scope | None:
+    """The scope that a call without a stream belongs to."""
+    return _open.scopes[-1] if _open.scopes else None
+
+
+def find(stream: Stream | None) -> Scope | None:
+    """The innermost scope of a stream, or of any."""
+    if stream is None:
+        return innermost()
+    return next((s for s in reversed(_open.scopes) if s.answers_for(stream)), None)
+
+
+def is_recording() -> bool:
+    """Whether this thread has a capture of ours open."""
+    return any(scope.is_recording for scope in _open.scopes)
+
+
+@contextmanager
+def _entered(scope: Scope) -> Iterator[Scope]:
+    _open.scopes.append(scope)
+    try:
+        yield scope
+    finally:
+        _open.scopes.pop()
+
+
+@contextmanager
+def direct(stream: Stream) -> Iterator[Scope]:
+    """Sends the frameworks' work to `stream`, in order with their work before and after."""
+    with (
+        _streams.between(stream, _streams.others(stream)),
+        _streams.made_current(stream),
+        _entered(Scope(stream, is_recording=False)) as scope,
+    ):
+        yield scope
+
+
+@contextmanager
+def relaxed(stream: Stream) -> Iterator[None]:
+    """Lets this thread allocate, free and load modules during a capture, as the frameworks do."""
+    earlier = stream._swap_capture_mode(None)
+    try:
+        yield
+    finally:
+        stream._swap_capture_mode(earlier)
+
+
+@contextmanager
+def recording(stream: Stream) -> Iterator[Scope]:
+    """Prepares the frameworks for a capture of `stream`, which begins and ends inside the block."""
+    scope = Scope(stream, is_recording=True)
+    with ExitStack() as stack:
+        if stream.backend != "cpu":
+            stack.enter_context(relaxed(stream))
+            stack.enter_context(_streams.made_current(stream))
+            for framework in _frameworks.active():
+                stack.enter_context(framework.recording(stream, scope.kept))
+                scope.seeds.append((framework, framework.host_seeds()))
+        yield stack.enter_context(_entered(scope))

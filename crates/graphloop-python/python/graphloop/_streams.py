@@ -1,0 +1,136 @@
+"""Streams: taking in other libraries', finding the current ones, and ordering them."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from . import _frameworks, _native
+from ._errors import ArgumentError, fail, type_name
+from ._native import Stream
+
+# The default streams are 0, 1 and 2. Any other is an address, and none is in the first page.
+_NO_HANDLES = range(3, 4096)
+# Plain, CUDA-pinned and ROCm-pinned memory.
+_DLPACK_HOST = (1, 3, 11)
+
+
+class _Own(threading.local):
+    """This thread's streams. They are few, since cuBLAS keeps a workspace for each for ever."""
+
+    def __init__(self) -> None:
+        self.by_device: dict[int, list[Stream]] = {}
+        self.cpu: Stream | None = None
+
+
+_own = _Own()
+
+
+def convert(stream: Any) -> Stream:
+    """A stream of any library, or its handle, as ours."""
+    if isinstance(stream, Stream):
+        return stream
+    framework = _frameworks.owner_of(stream)
+    handle = framework.handle_of(stream) if framework else None
+    if handle is None:
+        protocol = getattr(stream, "__cuda_stream__", (0, stream))
+        handle = (protocol() if callable(protocol) else protocol)[1]
+    if not isinstance(handle, int) or isinstance(handle, bool):
+        fail(
+            ArgumentError,
+            f"{type_name(stream)} is not a stream",
+            "Pass a PyTorch, CuPy or Warp stream, an object with __cuda_stream__, a handle as an "
+            "integer, or graphloop.cpu_stream().",
+        )
+    if not 0 <= handle < 1 << 64 or handle in _NO_HANDLES:
+        fail(ArgumentError, f"{handle} is not the handle of a stream")
+    return _native.import_stream(handle, framework.device_of(stream) if framework else None, stream)
+
+
+def same(one: Stream, other: Stream) -> bool:
+    """Whether both are one stream of the driver."""
+    if one.backend == "cpu" or other.backend == "cpu":
+        return one is other
+    return (one._handle, one._ordinal) == (other._handle, other._ordinal)
+
+
+def default_cpu() -> Stream:
+    """This thread's stream on the cpu backend."""
+    _own.cpu = _own.cpu or _native.cpu_stream()
+    return _own.cpu
+
+
+def spare(device: int) -> Stream:
+    """One of this thread's own streams that is not being captured."""
+    streams = _own.by_device.setdefault(device, [])
+    for stream in streams:
+        if not stream._is_captured():
+            return stream
+    streams.append(_native.gpu_stream(device))
+    return streams[-1]
+
+
+def current_device(first: str | None = None) -> int:
+    """The current GPU of the first framework."""
+    return next((framework.current_device() for framework in _frameworks.active(first)), 0)
+
+
+def default() -> Stream:
+    """The stream to record on when none is given."""
+    return spare(current_device()) if _native.has_gpu() else default_cpu()
+
+
+def current(device: int, first: str | None = None) -> list[Stream]:
+    """The frameworks' current streams on a GPU, each once, that of the named framework in front."""
+    owners = {}
+    for framework in _frameworks.active(first):
+        stream = framework.current_stream(device)
+        owners[framework.handle_of(stream) or 0] = stream
+    return [_native.import_stream(handle, device, owner) for handle, owner in owners.items()]
+
+
+def of_array(array: Any) -> Stream:
+    """The stream of a control call that has none, outside any capture or direct run of ours."""
+    if not _native.has_gpu():
+        return default_cpu()
+    name, owner = _frameworks.name_of(array), _frameworks.owner_of(array)
+    device = owner.device_of(array) if owner else None
+    found = current(current_device(name) if device is None else device, name)
+    if captured := [stream for stream in found if stream._is_captured()]:
+        return captured[0]
+    if device is None and not _is_on_gpu(array):
+        return default_cpu()
+    return found[0] if found else convert(0)
+
+
+def _is_on_gpu(array: Any) -> bool:
+    if hasattr(array, "__dlpack_device__"):
+        return array.__dlpack_device__()[0] not in _DLPACK_HOST
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def others(stream: Stream) -> list[Stream]:
+    """The frameworks' current streams that work on `stream` has to be ordered with."""
+    found = [] if stream.backend == "cpu" else current(stream._ordinal)
+    return [other for other in found if not same(other, stream) and not other._is_captured()]
+
+
+@contextmanager
+def between(stream: Stream, neighbours: list[Stream]) -> Iterator[None]:
+    """Orders the block's work on `stream` after the neighbours' so far, and before their next."""
+    for other in neighbours:
+        stream._wait_for(other)
+    try:
+        yield
+    finally:
+        for other in neighbours:
+            other._wait_for(stream)
+
+
+@contextmanager
+def made_current(stream: Stream) -> Iterator[None]:
+    """Makes a stream the current one of every framework."""
+    with ExitStack() as stack:
+        for framework in [] if stream.backend == "cpu" else _frameworks.active():
+            stack.enter_context(framework.using(stream))
+        yield

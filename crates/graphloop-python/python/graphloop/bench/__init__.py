@@ -1,0 +1,1 @@
+"""Examples that are also the benchmark: `python -m graphloop.bench`."""

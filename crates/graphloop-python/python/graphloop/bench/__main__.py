@@ -1,0 +1,87 @@
+"""Times graphloop beside what each framework offers by itself."""
+
+import argparse
+import contextlib
+import importlib
+import importlib.util
+import json
+import sys
+from typing import Any
+
+import graphloop as gl
+from graphloop import _frameworks, _streams
+
+from . import race
+
+CASES = {
+    "torch-cg": ("torch", "conjugate_gradient"),
+    "torch-decode": ("torch", "greedy_decoder"),
+    "warp-chain-3": ("warp", "chain"),
+}
+BASELINE = "a CUDAGraph for each pass (torch), or Warp's capture_while in a graph (warp)"
+
+
+def _why_not(framework: str) -> str | None:
+    if not gl.has_gpu():
+        return "there is no GPU"
+    if importlib.util.find_spec(framework) is None:
+        return f"{framework} is not installed"
+    importlib.import_module(framework)
+    has_gpu = any(known.name == framework for known in _frameworks.active())
+    return None if has_gpu else f"{framework} cannot use the GPU"
+
+
+def _measure(names: list[str], lowering: str) -> dict[str, Any]:
+    stream, results = _streams.default(), dict[str, list[Any]](rows=[], skipped=[], failed=[])
+    for name in names:
+        framework, function = CASES[name]
+        if reason := _why_not(framework):
+            results["skipped"].append({"case": name, "reason": reason})
+            continue
+        make = getattr(importlib.import_module(f"graphloop.bench.{framework}_cases"), function)
+        try:
+            results["rows"].append(race.row(name, make(lowering)))
+        except gl.Error as error:
+            results["failed"].append({"case": name, "reason": str(error)})
+    machine = {"backend": stream.backend, "device": stream._device_name}
+    return {**machine, "baseline": BASELINE, **results}
+
+
+def _table(results: dict[str, Any]) -> str:
+    line = "{:<14}{:>11}{:>14}{:>15}{:>9}  {:<11}{}".format
+    lines = [results["device"], f"Baseline: {BASELINE}", ""]
+    lines.append(
+        line("case", "eager µs", "baseline µs", "graphloop µs", "speedup", "identical", "lowering")
+    )
+    for row in results["rows"]:
+        times = (f"{row[way]:.1f}" for way in ("eager_us", "baseline_us", "graphloop_us"))
+        verdict = "yes" if row["identical"] else "NO"
+        lines.append(line(row["case"], *times, f"{row['speedup']:.2f}", verdict, row["lowering"]))
+    lines += [f"Skipped {left['case']}: {left['reason']}" for left in results["skipped"]]
+    return "\n".join(lines)
+
+
+def main() -> int:
+    """Returns 1 if a case failed or differed from its baseline, or one that was named cannot run."""
+    parser = argparse.ArgumentParser("python -m graphloop.bench", description=__doc__)
+    parser.add_argument("--case", action="append", choices=CASES, help="run only these")
+    parser.add_argument("--lowering", default="auto", choices=["auto", "native", "guarded", "switched", "host"])
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    arguments = parser.parse_args()
+
+    # Warp prints a greeting.
+    with contextlib.redirect_stdout(sys.stderr):
+        results = _measure(arguments.case or list(CASES), arguments.lowering)
+    print(json.dumps(results, indent=2) if arguments.json else _table(results))
+
+    problems = results["failed"] + (results["skipped"] if arguments.case else [])
+    for row in results["rows"]:
+        if not row["identical"]:
+            problems.append({**row, "reason": "the bits or the counts differ between the runs"})
+    for problem in problems:
+        print(f"error: {problem['case']}: {problem['reason']}", file=sys.stderr)
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,64 @@
+"""Timing several ways to run one loop, in turns, and comparing what they leave bit for bit."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import graphloop as gl
+
+RUNS = 15
+# Tuning settles within 53 launches that are waited for.
+MOST_TUNING_LAUNCHES = 64
+
+
+@dataclass
+class Case:
+    """One loop, and three ways to run it."""
+
+    graph: gl.Graph
+    baseline: Callable[[], object]
+    eager: Callable[[], object]
+    reset: Callable[[], object]
+    synchronize: Callable[[], object]
+    outcome: Callable[[], bytes]
+    """The state after a run, its count of passes included."""
+
+
+def row(name: str, case: Case) -> dict[str, Any]:
+    """The median time of a whole run each way, from its start until the GPU is idle."""
+    outcomes = set()
+
+    def timed(run: Callable[[], object]) -> float:
+        case.reset()
+        case.synchronize()
+        start = time.perf_counter()
+        run()
+        case.synchronize()
+        elapsed = time.perf_counter() - start
+        outcomes.add(case.outcome())
+        return elapsed * 1e6
+
+    def launch() -> None:
+        case.graph.launch().wait()
+
+    for _ in range(MOST_TUNING_LAUNCHES):
+        timed(launch)
+        if not case.graph.is_tuning:
+            break
+    turns = [[timed(run) for run in (case.eager, case.baseline, launch)] for _ in range(RUNS + 1)]
+    eager, baseline, graphloop = map(statistics.median, zip(*turns[1:], strict=True))
+    plan, report = case.graph.explain(), case.graph.last_report
+    return {
+        "case": name,
+        "lowering": plan.entries[0].form,
+        "baseline_us": baseline,
+        "graphloop_us": graphloop,
+        "speedup": baseline / graphloop,
+        "identical": len(outcomes) == 1,
+        "eager_us": eager,
+        "iterations": [loop.iterations for loop in report.loops] if report else [],
+        "runs": RUNS,
+        "tuning": plan.tuning,
+    }

@@ -1,0 +1,168 @@
+//! Other libraries' arrays, by `__cuda_array_interface__` or DLPack, with no copy and no sync.
+
+use std::ffi::c_void;
+
+use graphloop::{Backend, Buffer, Device, Pod, Result, internal};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyDict};
+
+use crate::error::invalid;
+use crate::interpreter::Held;
+
+/// DLPack's `DLTensor`.
+#[repr(C)]
+struct Tensor {
+    data: *mut c_void,
+    device_type: i32,
+    device_id: i32,
+    dimensions: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+/// DLPack's `DLManagedTensorVersioned`. Its predecessor begins with the tensor.
+#[repr(C)]
+struct Versioned {
+    version: [u32; 2],
+    manager: *mut c_void,
+    deleter: *mut c_void,
+    flags: u64,
+    tensor: Tensor,
+}
+
+const READ_ONLY_FLAG: u64 = 1;
+/// DLPack's device types of plain, CUDA-pinned and ROCm-pinned host memory.
+const HOST_MEMORY: [i32; 3] = [1, 3, 11];
+
+/// An array's memory, with what keeps it allocated.
+pub struct Array {
+    /// What it is for, such as "the condition".
+    pub role: &'static str,
+    /// NumPy's letter for its kind of element: `b`, `i`, `u`, `f` or another.
+    pub kind: char,
+    /// The bytes of an element.
+    pub width: usize,
+    pub read_only: bool,
+    address: u64,
+    len: usize,
+    on_host: bool,
+    owner: Held<Py<PyAny>>,
+}
+
+/// An array, or why the object is none. That becomes an error where the capture can hear of it.
+pub type Imported = std::result::Result<Array, String>;
+
+impl Array {
+    pub fn import(role: &'static str, object: &Bound<'_, PyAny>) -> Imported {
+        Self::read(role, object).map_err(|why| {
+            let name = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+            format!("{role} ({name}) cannot be used: {}", why.value(object.py()))
+        })
+    }
+
+    fn read(role: &'static str, object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        // PyTorch exports no tensor that autograd follows.
+        let is_followed = object.hasattr("grad_fn")? && object.hasattr("detach")?;
+        let object = &if is_followed { object.call_method0("detach")? } else { object.clone() };
+        if let Some(interface) = object.getattr_opt("__cuda_array_interface__")? {
+            return Self::from_interface(role, object, &interface);
+        }
+        let is_scalar = object.hasattr("__array_interface__")? && !object.hasattr("__setitem__")?;
+        if is_scalar || !object.hasattr("__dlpack__")? {
+            return Err(PyTypeError::new_err(
+                "it is a value on the host, and a graph would never see it change.\n  Pass an \
+                 array of one element that the body writes in place, such as `x[:1]`, or a \
+                 comparison such as `graphloop.greater(x, 0)`.",
+            ));
+        }
+        Self::from_dlpack(role, object)
+    }
+
+    fn from_interface(
+        role: &'static str,
+        object: &Bound<'_, PyAny>,
+        interface: &Bound<'_, PyAny>,
+    ) -> PyResult<Self> {
+        let (address, read_only) = interface.get_item("data")?.extract()?;
+        let shape: Vec<usize> = interface.get_item("shape")?.extract()?;
+        let element: String = interface.get_item("typestr")?.extract()?;
+        let mut letters = element.chars();
+        let kind = letters.next().filter(|&order| order != '>').and(letters.next()).unwrap_or('V');
+        let width = letters.as_str().parse().unwrap_or(0);
+        let len = shape.into_iter().fold(1, usize::saturating_mul);
+        let owner = Held::new(object.clone().unbind());
+        Ok(Self { role, kind, width, read_only, address, len, on_host: false, owner })
+    }
+
+    fn from_dlpack(role: &'static str, object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let (device_type, _): (i32, i32) = object.call_method0("__dlpack_device__")?.extract()?;
+        let on_host = HOST_MEMORY.contains(&device_type);
+        let options = PyDict::new(object.py());
+        if !on_host {
+            // No synchronization, which would break a capture.
+            options.set_item("stream", -1)?;
+        }
+        options.set_item("max_version", (1, 0))?;
+        let export = || object.call_method("__dlpack__", (), Some(&options));
+        let capsule = match export() {
+            Err(error) if error.is_instance_of::<PyTypeError>(object.py()) => {
+                options.del_item("max_version").and_then(|()| export())
+            }
+            exported => exported,
+        };
+        let capsule = capsule?.cast_into::<PyCapsule>()?;
+
+        let (tensor, flags) = if capsule.is_valid_checked(Some(c"dltensor_versioned")) {
+            let pointer = capsule.pointer_checked(Some(c"dltensor_versioned"))?;
+            // SAFETY: a capsule of this name holds this struct, in version 1 as was asked.
+            let managed = unsafe { pointer.cast::<Versioned>().as_ref() };
+            (&managed.tensor, managed.flags)
+        } else {
+            // SAFETY: a capsule of this name holds a struct that begins with a tensor.
+            (unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast::<Tensor>().as_ref() }, 0)
+        };
+        // SAFETY: the shape has an entry for each dimension.
+        let extent = |axis| unsafe { *tensor.shape.offset(axis as isize) } as usize;
+        Ok(Self {
+            role,
+            kind: match tensor.code {
+                0 => 'i',
+                1 => 'u',
+                2 => 'f',
+                6 => 'b',
+                _ => 'V',
+            },
+            width: usize::from(tensor.bits / 8),
+            read_only: flags & READ_ONLY_FLAG != 0,
+            address: (tensor.data as u64).wrapping_add(tensor.byte_offset),
+            len: (0..tensor.dimensions).map(extent).fold(tensor.lanes.into(), usize::saturating_mul),
+            on_host,
+            // A capsule that nobody has consumed releases its tensor when it goes.
+            owner: Held::new(capsule.into_any().unbind()),
+        })
+    }
+
+    /// The array as a buffer of `device`, whose elements are `width` bytes.
+    pub fn buffer<T: Pod>(self, device: &Device) -> Result<Buffer<T>> {
+        let Self { role, address, len, owner, .. } = self;
+        match (device.backend() == Backend::Cpu, self.on_host) {
+            _ if len == 0 => Err(invalid(format!("{role} is empty: it must be one element"))),
+            // SAFETY: the owner keeps the memory, and the cpu backend can use any of the host's.
+            (true, true) => Ok(unsafe { internal::vouched_buffer(device, address, len, owner) }),
+            // SAFETY: the owner keeps the memory, and only a single element is ever accepted.
+            (false, false) => Ok(unsafe { Buffer::from_raw(device, address, len, owner) }),
+            (true, false) => Err(invalid(format!(
+                "{role} is on a GPU, and the stream is a cpu stream\n  Pass a NumPy array."
+            ))),
+            (false, true) => Err(invalid(format!(
+                "{role} is in host memory, and the stream is a GPU's\n  Move it to the GPU, or \
+                 record on graphloop.cpu_stream()."
+            ))),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The library's errors as exceptions, and exceptions on their way through the library.
+
+use graphloop::{Error, ErrorKind, internal};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+const MODULE: &str = "graphloop._errors";
+
+/// The exception class of each kind. Any other kind gets the base class.
+const CLASSES: [(ErrorKind, &str); 8] = [
+    (ErrorKind::Unavailable, "UnavailableError"),
+    (ErrorKind::Unsupported, "UnsupportedError"),
+    (ErrorKind::InvalidArgument, "ArgumentError"),
+    (ErrorKind::Capture, "CaptureError"),
+    (ErrorKind::Module, "ModuleError"),
+    (ErrorKind::OutOfMemory, "OutOfMemoryError"),
+    (ErrorKind::ContextLost, "ContextLostError"),
+    (ErrorKind::Driver, "DriverError"),
+];
+
+pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
+    let class = CLASSES.iter().find(|(kind, _)| *kind == error.kind());
+    let make = || {
+        let class = py.import(MODULE)?.getattr(class.map_or("Error", |class| class.1))?;
+        let exception = class.call1((error.to_string(),))?;
+        exception.setattr("call", error.call())?;
+        exception.setattr("code", error.code().map(|code| code.0))?;
+        exception.setattr("path", pyo3::types::PyTuple::new(py, error.path())?)?;
+        exception.setattr("location", error.location())?;
+        Ok(PyErr::from_value(exception))
+    };
+    make().unwrap_or_else(|failure| failure)
+}
+
+/// Calls the library without the GIL, on behalf of the user's line of Python.
+pub fn library<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> graphloop::Result<T> + Send,
+) -> PyResult<T> {
+    static CALLER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let (file, line): (Bound<'_, pyo3::types::PyString>, u32) =
+        CALLER.import(py, MODULE, "caller")?.call0()?.extract()?;
+    let file = file.to_string_lossy().into_owned();
+    py.detach(|| internal::with_location(&file, line, work)).map_err(|error| exception(py, &error))
+}
+
+/// Raises an error of the package's own. As with any other, this thread's capture fails with it.
+#[pyfunction]
+pub fn fail(py: Python<'_>, kind: &str, cause: String) -> PyResult<()> {
+    let kind = CLASSES.iter().find(|(_, name)| *name == kind);
+    let kind = kind.map_or(ErrorKind::Other, |(kind, _)| *kind);
+    library(py, || Err(internal::fail(kind, "the call", cause)))
+}
+
+/// The error for a bad argument.
+pub fn invalid(cause: impl Into<String>) -> Error {
+    internal::fail(ErrorKind::InvalidArgument, "the call", cause.into())
+}
+
+/// Carries the first exception of a callback past the library, so that it comes out as itself.
+#[derive(Default)]
+pub struct Callbacks(Mutex<Option<PyErr>>);
+
+impl Callbacks {
+    /// Runs Python from within [`Callbacks::library`].
+    pub fn enter(&self, callback: impl FnOnce(Python<'_>) -> PyResult<()>) -> graphloop::Result<()> {
+        Python::attach(|py| {
+            callback(py).map_err(|raised| {
+                let error = Error::other(format!("a body raised {raised}"));
+                self.0.lock().get_or_insert(raised);
+                error
+            })
+        })
+    }
+
+    /// As [`library`].
+    pub fn library<T: Send>(
+        py: Python<'_>,
+        work: impl FnOnce(&Self) -> graphloop::Result<T> + Send,
+    ) -> PyResult<T> {
+        let callbacks = Self::default();
+        let result = library(py, || work(&callbacks));
+        callbacks.0.into_inner().map_or(result, Err)
+    }
+}

@@ -1,0 +1,52 @@
+//! The native part of the Python package, `graphloop._native`.
+//!
+//! Any call into the library may wait for a worker of the cpu backend, which may be waiting for the
+//! GIL. So each of them, drops included, is made without it.
+
+mod array;
+mod calls;
+mod cancel;
+mod capture;
+mod condition;
+mod error;
+mod faults;
+mod foreign;
+mod graph;
+mod interpreter;
+mod results;
+mod stream;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        calls::call,
+        cancel::Cancel,
+        capture::{
+            Options, abandon, begin, branch, checkpoint, embed, finish, finish_update, insert,
+            keep_alive, repeat, switch, warm_up,
+        },
+        error::fail,
+        faults::{Faults, instrumented_stream},
+        foreign::{Kernel, Memory},
+        graph::{Graph, Run},
+        interpreter::close,
+        results::{BranchReport, Diagram, LoopReport, Plan, PlanEntry, Report},
+        stream::{Stream, cpu_stream, gpu_stream, has_gpu, import_stream},
+    };
+
+    /// Runs the `graphloop` program, and returns its exit code.
+    #[pyfunction]
+    fn program(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> i32 {
+        py.detach(|| graphloop_cli::run(arguments))
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+    }
+}
