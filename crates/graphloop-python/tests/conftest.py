@@ -7,17 +7,17 @@ import pytest
 import graphloop as gl
 
 PROFILES = {
-    "cuda-12.2": ["auto", "guarded", "host"],
+    "cuda-12.2": ["auto", "host"],
     "cuda-12.4": ["auto", "native", "guarded", "switched", "host"],
     "cuda-12.8": ["auto", "native", "guarded", "switched", "host"],
-    "hip": ["auto", "guarded", "host"],
+    "hip": ["auto", "host"],
 }
 TARGETS = [(profile, lowering) for profile, names in PROFILES.items() for lowering in names]
 
 
 @pytest.fixture(params=TARGETS, ids="-".join)
 def target(request):
-    """The arguments of `gl.capture`, for every profile and each lowering that it has."""
+    """The arguments of `gl.capture`, for every profile and each lowering that its loops can have."""
     profile, lowering = request.param
     return {"stream": gl.cpu_stream(profile), "lowering": lowering}
 

@@ -100,7 +100,10 @@ def test_a_frameworks_refusal_is_put_plainly(stream):
     def body():
         raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
 
-    with pytest.raises(gl.CaptureError, match=r"test_errors.py:\d+: the host read") as raised, gl.capture(stream):
+    with (
+        pytest.raises(gl.CaptureError, match=r"test_errors.py:\d+: the host read") as raised,
+        gl.capture(stream),
+    ):
         gl.capture_if(FLAG, body)
     assert "not permitted" in str(raised.value.__cause__)
 

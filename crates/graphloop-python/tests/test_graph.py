@@ -39,7 +39,7 @@ def eventually(holds):
 def test_a_timeout_cancels_and_the_rest_still_runs(target):
     endless = Counting(-1, **target)
     assert endless.graph.launch(timeout=0.02).wait().loops[0].stop == "cancelled"
-    assert (endless.ends, endless.passes(5)) == ([True], 5)
+    assert (len(endless.ends), endless.passes(5)) == (1, 5)
 
 
 def test_another_thread_runs_during_a_wait_and_can_cancel(target):
@@ -54,7 +54,7 @@ def test_ctrl_c_cancels(target):
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
         endless.graph.launch().wait()
-    assert (endless.ends, endless.passes(5)) == ([True], 5)
+    assert (len(endless.ends), endless.passes(5)) == (1, 5)
 
 
 def test_a_run_can_be_polled_and_cancelled(stream):

@@ -75,4 +75,3 @@ def equal(array: Any, constant: float) -> Comparison:
 def not_equal(array: Any, constant: float) -> Comparison:
     """The condition `array != constant`, for an array of one element."""
     return _compare(array, "!=", constant)
-

@@ -42,7 +42,10 @@ def _adopt(compiled: _Compiled) -> None:
     device, function, name, ptx, fmad, owner = compiled
     if (device, function) not in _adopted:
         text = ptx.encode() if isinstance(ptx, str) else ptx
-        _adopted[device, function] = _streams.spare(device)._adopt(function, text, name, fmad), owner
+        _adopted[device, function] = (
+            _streams.spare(device)._adopt(function, text, name, fmad),
+            owner,
+        )
     if why := _adopted[device, function][0].why_not_guardable:
         _refuse(name, why)
 

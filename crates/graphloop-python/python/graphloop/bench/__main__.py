@@ -65,7 +65,9 @@ def main() -> int:
     """Returns 1 if a case failed or differed from its baseline, or one that was named cannot run."""
     parser = argparse.ArgumentParser("python -m graphloop.bench", description=__doc__)
     parser.add_argument("--case", action="append", choices=CASES, help="run only these")
-    parser.add_argument("--lowering", default="auto", choices=["auto", "native", "guarded", "switched", "host"])
+    parser.add_argument(
+        "--lowering", default="auto", choices=["auto", "native", "guarded", "switched", "host"]
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     arguments = parser.parse_args()
 
