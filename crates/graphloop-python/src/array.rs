@@ -140,7 +140,9 @@ impl Array {
             width: usize::from(tensor.bits / 8),
             read_only: flags & READ_ONLY_FLAG != 0,
             address: (tensor.data as u64).wrapping_add(tensor.byte_offset),
-            len: (0..tensor.dimensions).map(extent).fold(tensor.lanes.into(), usize::saturating_mul),
+            len: (0..tensor.dimensions)
+                .map(extent)
+                .fold(tensor.lanes.into(), usize::saturating_mul),
             on_host,
             // A capsule that nobody has consumed releases its tensor when it goes.
             owner: Held::new(capsule.into_any().unbind()),

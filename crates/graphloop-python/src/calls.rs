@@ -44,7 +44,8 @@ impl Raised {
 
 impl Drop for Raised {
     fn drop(&mut self) {
-        if let Some(exception) = self.exception.get_mut().take().filter(|_| !*self.taken.get_mut()) {
+        if let Some(exception) = self.exception.get_mut().take().filter(|_| !*self.taken.get_mut())
+        {
             Python::try_attach(|py| exception.write_unraisable(py, None));
         }
     }
@@ -81,7 +82,11 @@ impl Host {
     }
 
     /// Tells the stream's worker that the calls which follow belong to a new launch.
-    pub fn announce(&self, stream: &graphloop::Stream, raised: &Arc<Raised>) -> Result<Arc<Launch>> {
+    pub fn announce(
+        &self,
+        stream: &graphloop::Stream,
+        raised: &Arc<Raised>,
+    ) -> Result<Arc<Launch>> {
         let (cancel, raised) = (graphloop::Cancel::new(), Arc::downgrade(raised));
         let launch = Arc::new(Launch { cancel, failed: false.into(), raised });
         let key = Arc::as_ptr(&launch).addr();
@@ -117,7 +122,8 @@ pub fn call(py: Python<'_>, stream: &Stream, function: Py<PyAny>) -> PyResult<()
     let function = Arc::new(Held::new(function));
     library(py, || {
         let Some(host) = &stream.host else {
-            let cause = "a Python function cannot run on a GPU\n  Record on graphloop.cpu_stream().";
+            let cause =
+                "a Python function cannot run on a GPU\n  Record on graphloop.cpu_stream().";
             return Err(internal::fail(ErrorKind::Unsupported, "the call", cause.into()));
         };
         if internal::captured(&stream.inner)? != internal::Captured::ByUs {

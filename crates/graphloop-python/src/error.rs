@@ -64,7 +64,10 @@ pub struct Callbacks(Mutex<Option<PyErr>>);
 
 impl Callbacks {
     /// Runs Python from within [`Callbacks::library`].
-    pub fn enter(&self, callback: impl FnOnce(Python<'_>) -> PyResult<()>) -> graphloop::Result<()> {
+    pub fn enter(
+        &self,
+        callback: impl FnOnce(Python<'_>) -> PyResult<()>,
+    ) -> graphloop::Result<()> {
         Python::attach(|py| {
             callback(py).map_err(|raised| {
                 let error = Error::other(format!("a body raised {raised}"));

@@ -79,10 +79,11 @@ impl Graph {
                 }
             };
             let mut is_interrupted = false;
-            let run = internal::launch_interruptibly(&self.inner, &stream.inner, &options, &mut || {
-                is_interrupted = is_interrupted || self.interrupt.heed(callbacks).is_err();
-                is_interrupted
-            })?;
+            let run =
+                internal::launch_interruptibly(&self.inner, &stream.inner, &options, &mut || {
+                    is_interrupted = is_interrupted || self.interrupt.heed(callbacks).is_err();
+                    is_interrupted
+                })?;
             if is_interrupted {
                 run.cancel();
                 run.finishes_within(GRACE)?;

@@ -57,7 +57,8 @@ impl<T> Drop for Held<T> {
         self.0 = None;
         if !RELEASE_IS_DUE.swap(true, Ordering::SeqCst) {
             // SAFETY: the call needs no GIL, and the interpreter has not begun to finalize.
-            let ask = || unsafe { pyo3::ffi::Py_AddPendingCall(Some(release), std::ptr::null_mut()) };
+            let ask =
+                || unsafe { pyo3::ffi::Py_AddPendingCall(Some(release), std::ptr::null_mut()) };
             if unless_closed(ask) != Some(0) {
                 RELEASE_IS_DUE.store(false, Ordering::SeqCst);
             }

@@ -47,6 +47,8 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+        // Its stubs would have to repeat the list, and nothing imports `*` from it.
+        module.delattr("__all__")
     }
 }

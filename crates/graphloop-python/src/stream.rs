@@ -96,7 +96,11 @@ pub struct Stream {
 
 impl Stream {
     fn new(stream: graphloop::Stream, host: Option<Arc<Host>>) -> Self {
-        Self { inner: Detached::new(stream), host: host.map(Detached::new), launching: Mutex::new(()) }
+        Self {
+            inner: Detached::new(stream),
+            host: host.map(Detached::new),
+            launching: Mutex::new(()),
+        }
     }
 
     pub fn of_host(host: Arc<Host>) -> Result<Self> {

@@ -17,7 +17,7 @@ TARGETS = [(profile, lowering) for profile, names in PROFILES.items() for loweri
 
 @pytest.fixture(params=TARGETS, ids="-".join)
 def target(request):
-    """The arguments of `gl.capture`, for every profile and each lowering that its loops can have."""
+    """The arguments of `gl.capture`, for every profile and each lowering that it has."""
     profile, lowering = request.param
     return {"stream": gl.cpu_stream(profile), "lowering": lowering}
 

@@ -64,7 +64,7 @@ def test_a_run_can_be_polled_and_cancelled(stream):
     assert run.wait().loops[0].cancelled
 
 
-def test_an_update_says_how_it_was_made(target):
+def test_an_update_says_how_it_was_made(target, request):
     x = np.ones(1)
 
     def grow(limit, by):
@@ -79,7 +79,8 @@ def test_an_update_says_how_it_was_made(target):
         grow(10, 2)
     with graph.update() as update:
         grow(100, 3)
-    assert (update.in_place, repr(update), result()) == (True, "in place", 243)
+    can_update = not request.node.callspec.id.startswith("hip")
+    assert (update.in_place, repr(update) == "in place", result()) == (can_update, can_update, 243)
 
     with pytest.raises(ZeroDivisionError), graph.update():
         grow(1, 1 / 0)

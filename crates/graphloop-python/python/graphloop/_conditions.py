@@ -9,7 +9,7 @@ from ._errors import ArgumentError, fail, type_name
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """A condition that `greater` or one of its kin made. It is read each time control reaches it."""
+    """A condition that `greater` or one of its kin made. It is read when control reaches it."""
 
     _array: Any
     _operator: str

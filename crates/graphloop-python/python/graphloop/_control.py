@@ -1,4 +1,4 @@
-"""Loops and branches. In a capture each body is called once; otherwise as often as it should run."""
+"""Loops and branches. A capture calls each body once, and a direct run as often as it should."""
 
 import functools
 import numbers

@@ -29,7 +29,7 @@ def make_guardable(*kernels: Any) -> None:
     """Lets these kernels have the `guarded` lowering on the current GPU, from now on.
 
     Each is a `cupy.RawKernel`, a Warp kernel, or a Triton kernel that has been launched: that
-    covers its variants so far. One that cannot be guarded raises `UnsupportedError` with the reason.
+    covers its variants so far. One that cannot be guarded raises `UnsupportedError`.
     """
     for kernel in kernels:
         packages = (kind.__module__.partition(".")[0] for kind in type(kernel).__mro__)
@@ -113,22 +113,30 @@ def _warp(kernel: Any) -> Iterator[_Compiled]:
     if not variants:
         fail(ArgumentError, "the generic Warp kernel has no overload", "Launch it once first.")
     device, module = warp.get_cuda_device(_streams.current_device("warp")), kernel.module
-    arch = min(device.arch, warp.config.ptx_target_arch or device.runtime.default_ptx_arch)
     # A module is compiled once for each block size that it is launched with.
     blocks = {block for context, block in module.execs if context == device.context}
     for block in sorted(blocks | {_WARP_BLOCK}):
         loaded = module.load(device, block)
         if loaded is None:
             _refuse(kernel.key, "its module does not compile")
-        stem = f"wp_{module.name}_{loaded.module_hash.hex()[:7]}"
-        path = Path(warp.config.kernel_cache_dir, stem, f"{stem}.sm{arch}.ptx")
-        if not path.exists():
+        path = _warp_binary(warp, module, loaded)
+        if path.suffix != ".ptx" or not path.exists():
             remedy = 'Set warp.config.cuda_output = "ptx" before the module is loaded.'
-            _refuse(kernel.key, f"Warp's cache has no {path.name}", remedy)
+            _refuse(kernel.key, "Warp's cache does not have its PTX", remedy)
+        mangle = getattr(loaded, "get_kernel_mangled_name", warp.Kernel.get_mangled_name)
         for variant in variants:
             function = loaded.get_kernel_hooks(variant).forward
-            name = f"{variant.get_mangled_name()}_cuda_kernel_forward"
+            name = f"{mangle(variant)}_cuda_kernel_forward"
             yield _Compiled(device.ordinal, function, name, path.read_bytes(), True, loaded)
+
+
+def _warp_binary(warp: Any, module: Any, loaded: Any) -> Path:
+    """The file that a module was loaded from. Earlier releases do not note it."""
+    if path := getattr(loaded, "binary_path", None):
+        return Path(path)
+    device, stem = loaded.device, f"wp_{module.name}_{loaded.module_hash.hex()[:7]}"
+    arch = min(device.arch, warp.config.ptx_target_arch or device.runtime.default_ptx_arch)
+    return Path(warp.config.kernel_cache_dir, stem, f"{stem}.sm{arch}.ptx")
 
 
 _READERS = {"triton": _triton, "cupy": _cupy, "warp": _warp}

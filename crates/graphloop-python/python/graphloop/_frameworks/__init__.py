@@ -22,8 +22,8 @@ def active(first: str | None = None) -> list[Framework]:
     """Those that are imported and have a GPU, the one of this name in front."""
     for name, kind in _KINDS.items():
         if name not in _known and sys.modules.get(name) is not None:
-            framework = kind()
-            _known[name] = framework if framework.has_gpu() else None
+            new = kind()
+            _known[name] = new if new.has_gpu() else None
     names = sorted(_KINDS, key=lambda name: name != first)
     return [framework for name in names if (framework := _known.get(name))]
 

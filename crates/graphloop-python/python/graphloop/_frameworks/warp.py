@@ -8,6 +8,13 @@ from typing import Any
 from .._native import Memory, Stream
 from .base import Framework
 
+# These wait for the GPU or use the default stream, and Warp defers them only in its own captures.
+_RELEASES = {
+    prefix + name
+    for prefix in ("", "wp_")
+    for name in ("free_device_default", "free_device_async", "cuda_unload_module")
+}
+
 
 class _Allocator:
     """Memory that lasts until both its array and the graph are gone.
@@ -20,14 +27,17 @@ class _Allocator:
         self.recorded: list[Memory] = []
         self.in_arrays: dict[int, Memory] = {}
 
-    def alloc(self, size: int) -> int:
+    def allocate(self, size: int) -> int:
         memory = self.stream._allocate(size)
         self.recorded.append(memory)
         self.in_arrays[memory.address] = memory
         return memory.address
 
-    def deleter(self, address: int, size: int) -> None:
+    def deallocate(self, address: int, size: int) -> None:
         self.in_arrays.pop(address, None)
+
+    # Their names in earlier releases.
+    alloc, deleter = allocate, deallocate
 
 
 class _AnyCapture(dict[int, Any]):
@@ -47,6 +57,12 @@ def _replace(owner: Any, name: str, value: object, until: ExitStack) -> None:
     else:
         until.callback(delattr, owner, name)
     setattr(owner, name, value)
+
+
+def _defer(owner: Any, name: str, until: ExitStack) -> None:
+    due: list[tuple[object, ...]] = []
+    until.callback(lambda: [getattr(owner, name)(*arguments) for arguments in due])
+    _replace(owner, name, lambda *arguments: due.append(arguments), until)
 
 
 class Warp(Framework):
@@ -96,19 +112,12 @@ class Warp(Framework):
         kept += [graph, allocator.recorded]
         with ExitStack() as until:
             until.callback(setattr, allocator, "recorded", [])
-            _replace(device, "current_allocator", allocator, until)
+            _replace(device, "get_allocator", lambda pinned=False: allocator, until)
             _replace(device, "captures", {**device.captures, device.stream: graph}, until)
             _replace(device.runtime, "captures", _AnyCapture(device.runtime.captures, graph), until)
-            for own in filter(None, (device.default_allocator, device.mempool_allocator)):
-                self._defer_frees(own, until)
+            for name in _RELEASES.intersection(vars(device.runtime.core)):
+                _defer(device.runtime.core, name, until)
             yield
-
-    @staticmethod
-    def _defer_frees(allocator: Any, until: ExitStack) -> None:
-        """Warp frees on the default stream, which would break the capture of a blocking one."""
-        due: list[tuple[int, int]] = []
-        until.callback(lambda: [allocator.free(*block) for block in due])
-        _replace(allocator, "free", lambda *block: due.append(block), until)
 
     @contextmanager
     def around_pause(self, stream: Stream) -> Iterator[None]:

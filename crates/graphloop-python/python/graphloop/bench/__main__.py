@@ -62,7 +62,7 @@ def _table(results: dict[str, Any]) -> str:
 
 
 def main() -> int:
-    """Returns 1 if a case failed or differed from its baseline, or one that was named cannot run."""
+    """Returns 1 if a case failed or differed from its baseline, or a named one cannot run."""
     parser = argparse.ArgumentParser("python -m graphloop.bench", description=__doc__)
     parser.add_argument("--case", action="append", choices=CASES, help="run only these")
     parser.add_argument(
