@@ -20,6 +20,7 @@ const PARTS: &[Step<Kit>] = &[
     ("tests and examples", tests_and_examples),
     ("program", program),
     ("C and C++", crate::c::kit),
+    ("Python", crate::python::kit),
     ("HIP on CUDA", hip_on_cuda),
     ("compute-sanitizer", sanitizer),
 ];

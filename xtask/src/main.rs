@@ -7,6 +7,7 @@ mod kit;
 mod lint;
 mod package;
 mod ptx;
+mod python;
 mod test;
 mod tools;
 mod workspace;

@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use crate::workspace::{Metadata, Run, Step, cargo, command, root, run_steps, text};
 
-const STEPS: &[Step<Metadata>] = &[("crates", crates), ("install", install)];
+const STEPS: &[Step<Metadata>] =
+    &[("crates", crates), ("install", install), ("pip", crate::python::install)];
 
 pub fn run() -> Result<()> {
     run_steps(STEPS, &Metadata::read()?)

@@ -13,6 +13,7 @@ const STEPS: &[Step<Tools>] = &[
     ("examples", examples),
     ("header", |_| crate::header::run(true)),
     ("c", crate::c::test),
+    ("python", crate::python::test),
 ];
 
 /// Runs the steps in `only`, or all if it is empty.
