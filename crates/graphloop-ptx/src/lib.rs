@@ -35,7 +35,7 @@ mod text;
 
 pub use error::PtxError;
 pub use rewrite::rewrite;
-pub use text::{MAX_BYTES, decode, isa};
+pub use text::{MAX_BYTES, decode, isa, limit_isa};
 
 /// Ends the name of everything that the rewriter adds to a module.
 const SUFFIX: &str = "__graphloop_twin";

@@ -39,6 +39,17 @@ pub fn isa(text: &str) -> Option<(u32, u32)> {
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
+/// Makes the module's `.version` no newer than `newest`. If the code does need the newer ISA, it
+/// then fails to assemble.
+pub fn limit_isa(text: &mut String, newest: (u32, u32)) {
+    if isa(text).is_some_and(|own| own > newest)
+        && let Some(version) = Lexer::new(text).nth(1)
+    {
+        let start = version.as_ptr().addr() - text.as_ptr().addr();
+        text.replace_range(start..start + version.len(), &format!("{}.{}", newest.0, newest.1));
+    }
+}
+
 pub(crate) fn check_size(bytes: usize) -> Result<(), PtxError> {
     if bytes > MAX_BYTES { Err(PtxError::TooLarge { bytes }) } else { Ok(()) }
 }

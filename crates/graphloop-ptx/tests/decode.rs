@@ -1,6 +1,6 @@
 //! Bytes become PTX text, or an error that says what they are.
 
-use graphloop_ptx::{MAX_BYTES, PtxError, decode, isa};
+use graphloop_ptx::{MAX_BYTES, PtxError, decode, isa, limit_isa};
 
 const TRITON: &str = include_str!("fixtures/triton_row_sum.ptx");
 
@@ -98,4 +98,14 @@ fn the_isa_comes_from_the_directive_and_not_from_a_comment() {
     assert_eq!(isa("// .version 1.0\n/* .version 2.0 */ .version\t8.10\n"), Some((8, 10)));
     assert_eq!(isa(".version eight"), None);
     assert_eq!(isa(""), None);
+}
+
+#[test]
+fn only_a_newer_isa_is_lowered() {
+    for (own, want) in [("9.10", "9.0"), ("8.7", "8.7")] {
+        let module = |version| format!("// .version 9.10\n.version {version}\n.target sm_90\n");
+        let mut text = module(own);
+        limit_isa(&mut text, (9, 0));
+        assert_eq!(text, module(want));
+    }
 }

@@ -68,8 +68,14 @@ impl Device {
                 return Err(Error::invalid("the kernel's handle is null"));
             }
             let function = RawFunction(function as usize);
-            let kernel =
-                self.relaxed(|| self.load_ptx(ptx, true, fmad)?.describe(function, name))?;
+            // A library that loads machine code may have a newer compiler than the driver's, and a
+            // compiler declares its own ISA whatever the code needs.
+            let mut text = graphloop_ptx::decode(ptx).map_err(malformed)?;
+            if let Some(newest) = self.info().ptx_isa {
+                graphloop_ptx::limit_isa(&mut text, newest);
+            }
+            let load = || self.load_ptx(text.as_bytes(), true, fmad)?.describe(function, name);
+            let kernel = self.relaxed(load)?;
             let mut adopted = self.shared().adopted.lock();
             adopted.retain(|_, kernel| kernel.strong_count() > 0);
             adopted.insert(function, Arc::downgrade(&kernel.0));
