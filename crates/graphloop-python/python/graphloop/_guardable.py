@@ -119,8 +119,8 @@ def _warp(kernel: Any) -> Iterator[_Compiled]:
         loaded = module.load(device, block)
         if loaded is None:
             _refuse(kernel.key, "its module does not compile")
-        path = _warp_binary(warp, module, loaded)
-        if path.suffix != ".ptx" or not path.exists():
+        path = _warp_ptx(warp, module, loaded)
+        if not path.exists():
             remedy = 'Set warp.config.cuda_output = "ptx" before the module is loaded.'
             _refuse(kernel.key, "Warp's cache does not have its PTX", remedy)
         mangle = getattr(loaded, "get_kernel_mangled_name", warp.Kernel.get_mangled_name)
@@ -130,13 +130,20 @@ def _warp(kernel: Any) -> Iterator[_Compiled]:
             yield _Compiled(device.ordinal, function, name, path.read_bytes(), True, loaded)
 
 
-def _warp_binary(warp: Any, module: Any, loaded: Any) -> Path:
-    """The file that a module was loaded from. Earlier releases do not note it."""
-    if path := getattr(loaded, "binary_path", None):
-        return Path(path)
-    device, stem = loaded.device, f"wp_{module.name}_{loaded.module_hash.hex()[:7]}"
-    arch = min(device.arch, warp.config.ptx_target_arch or device.runtime.default_ptx_arch)
-    return Path(warp.config.kernel_cache_dir, stem, f"{stem}.sm{arch}.ptx")
+def _warp_ptx(warp: Any, module: Any, loaded: Any) -> Path:
+    """Where the PTX of a loaded module should be."""
+    device = loaded.device
+    if not getattr(loaded, "binary_path", None):
+        # Earlier releases do not note the file.
+        stem = f"wp_{module.name}_{loaded.module_hash.hex()[:7]}"
+        arch = min(device.arch, warp.config.ptx_target_arch or device.runtime.default_ptx_arch)
+        return Path(warp.config.kernel_cache_dir, stem, f"{stem}.sm{arch}.ptx")
+    path = Path(loaded.binary_path).with_suffix(".ptx")
+    if not path.exists() and path.is_relative_to(warp.config.kernel_cache_dir):
+        # On a driver that is older than its compiler, Warp keeps only machine code.
+        options = module.resolved_options[loaded.block_dim]
+        module._compile(device, path.parent, path.name, loaded.compile_arch, options=options)
+    return path
 
 
 _READERS = {"triton": _triton, "cupy": _cupy, "warp": _warp}

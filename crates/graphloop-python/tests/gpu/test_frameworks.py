@@ -183,6 +183,13 @@ def test_a_graph_may_be_dropped_during_another_capture(lib, capturing):
     assert work.result(launch) == {1024}
 
 
+def test_an_array_may_be_dropped_during_a_capture_of_a_blocking_stream(lib):
+    work, old = Doubling(lib), [lib.full(MIB, 1)]
+    with gl.capture(lib.new_stream()) as graph:
+        gl.capture_while(work.go_on, lambda: (old.clear(), work.step()), max_iterations=100)
+    assert work.result(graph.launch) == {1024}
+
+
 def test_a_bad_condition_is_refused(lib, capturing):
     work = Doubling(lib)
     for condition, message in [(lib.on_host(), "host memory"), (lib.full(2, 1, "int32"), "2 elem")]:
