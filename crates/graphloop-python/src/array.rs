@@ -72,7 +72,7 @@ impl Array {
         if let Some(interface) = object.getattr_opt("__cuda_array_interface__")? {
             return Self::from_interface(role, object, &interface);
         }
-        let is_scalar = object.hasattr("__array_interface__")? && !object.hasattr("__setitem__")?;
+        let is_scalar = object.hasattr("__array_interface__")? && !object.hasattr("__len__")?;
         if is_scalar || !object.hasattr("__dlpack__")? {
             return Err(PyTypeError::new_err(
                 "it is a value on the host, and a graph would never see it change.\n  Pass an \

@@ -1,5 +1,6 @@
 """CuPy."""
 
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,26 @@ from typing import Any
 from .. import _native
 from .._native import Stream
 from .base import Framework
+
+
+class _Pool:
+    """A memory pool that lasts until both the graph and the arrays from it are gone."""
+
+    def __init__(self, cuda: Any, stream: Stream) -> None:
+        def pointer(address: int, size: int, owner: object) -> Any:
+            return cuda.MemoryPointer(cuda.UnownedMemory(address, size, owner, stream._ordinal), 0)
+
+        def grow(size: int) -> Any:
+            memory = stream._allocate(size)
+            return pointer(memory.address, size, memory)
+
+        self._pointer, self._blocks = pointer, cuda.memory.SingleDeviceMemoryPool(grow)
+        # Its blocks are in reference cycles, and would wait for the garbage collector.
+        weakref.finalize(self, self._blocks.free_all_blocks).atexit = False
+
+    def allocate(self, size: int) -> Any:
+        block = self._blocks.malloc(size)
+        return self._pointer(block.ptr, size, (self, block))
 
 
 class CuPy(Framework):
@@ -50,24 +71,9 @@ class CuPy(Framework):
 
     @contextmanager
     def recording(self, stream: Stream, kept: list[object]) -> Iterator[None]:
-        cuda = self.library.cuda
-
-        def pointer(address: int, size: int, owner: object) -> Any:
-            return cuda.MemoryPointer(cuda.UnownedMemory(address, size, owner, stream._ordinal), 0)
-
-        def grow(size: int) -> Any:
-            memory = stream._allocate(size)
-            return pointer(memory.address, size, memory)
-
-        pool = cuda.MemoryPool(grow)
+        pool = _Pool(self.library.cuda, stream)
         kept.append(pool)
-
-        def allocate(size: int) -> Any:
-            # An array may outlive the graph, and would not keep the pool by itself.
-            block = pool.malloc(size)
-            return pointer(block.ptr, size, (pool, block))
-
-        with cuda.using_allocator(allocate):
+        with self.library.cuda.using_allocator(pool.allocate):
             yield
 
     def host_seeds(self) -> object:
