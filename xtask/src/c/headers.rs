@@ -10,7 +10,7 @@ use libtest_mimic::Trial;
 
 use super::{Installed, WARNINGS, own, succeeds};
 use crate::tools::{CUDA, CUDA_12_2, HIP_CLANG, HIP_HEADERS, NVSHMEM, NVSHMEM_3_6, Tool};
-use crate::workspace::Run;
+use crate::workspace::{Run, root};
 
 const FUSSY: &str = "-Wconversion -Wsign-conversion -Wcast-qual -Wundef";
 const MODES: [&str; 5] = [
@@ -24,6 +24,7 @@ const MODES: [&str; 5] = [
 pub fn trials(c: &Arc<Installed>) -> Vec<Trial> {
     let mut trials = vec![
         c.trial("host headers define only our macros, and hold no device code", &[], hygiene),
+        c.trial("the manual's C++ compiles", &[&CUDA], manual),
         c.trial("host.cpp: with HIP's headers", &[&HIP_HEADERS], with_hip),
         c.trial("NVSHMEM 3.6's own header needs -rdc", &[&CUDA, &NVSHMEM_3_6], needs_rdc),
     ];
@@ -67,6 +68,17 @@ fn compiles(mut compiler: Command, source: &str) -> Result<()> {
 fn with_nvshmem(c: &Installed, mut compiler: Command, nvshmem: &Tool) -> Result<Command> {
     compiler.arg("-isystem").arg(c.tools.path(nvshmem)?.join("include"));
     Ok(compiler)
+}
+
+fn manual(c: &Installed, folder: &Path) -> Result<()> {
+    let page = fs::read_to_string(root().join("docs/c.md"))?;
+    let blocks = page.split("```cpp\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let code: String = blocks.collect();
+    ensure!(!code.is_empty(), "the page has no C++");
+    let kernels = ["refresh(float*)", "sweep(float*, float*, int*)", "advance(float*, int)"];
+    let kernels = kernels.map(|kernel| format!("__global__ void {kernel} {{}}\n")).concat();
+    fs::write(folder.join("manual.cu"), kernels + &code)?;
+    succeeds(&mut c.nvcc(&CUDA, "-c manual.cu", folder)?)
 }
 
 fn with_hip(c: &Installed, folder: &Path) -> Result<()> {

@@ -66,7 +66,7 @@ CPP_TEST(a_closed_kernel_runs_under_every_lowering_but_guarded, EACH_LOWERING) {
     s.do_while("", Scalar(t.x) < 100, Loop::capped(1000), [&] { closed<<<1, 1, 0, s>>>(t.x, 7); });
   };
   if (r.options.lowering == "guarded") {
-    THROWS(UNSUPPORTED, "closed", graph.capture(s, body))
+    THROWS(UNSUPPORTED, "(kernel closed)", graph.capture(s, body))
     return;
   }
   graph.capture(s, body);

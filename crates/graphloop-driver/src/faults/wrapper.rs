@@ -163,24 +163,27 @@ impl Books<'_> {
         mode: CaptureMode,
     ) -> Result<()> {
         self.0.inner.capture_resume(stream, graph, after, mode)?;
-        self.enter(capture_on(stream), graph.0);
+        // Other code's graph makes it their capture, which they end out of our sight.
+        if self.0.shared.ledger.lock().contains_key(&Resource::Graph(graph)) {
+            self.enter(capture_on(stream), graph.0);
+        }
         Ok(())
     }
 
     fn capture_end(self, stream: RawStream) -> Result<RawGraph> {
-        let resumed = self.strike(capture_on(stream)).filter(|graph| *graph != 0);
-        let was_counted =
-            resumed.map(|graph| self.strike(Resource::Graph(RawGraph(graph))).is_some());
+        let ours = self.strike(capture_on(stream));
+        if let Some(resumed) = ours.filter(|graph| *graph != 0) {
+            self.strike(Resource::Graph(RawGraph(resumed)));
+        }
         match (self.0.inner.capture_end(stream), self.1.clone()) {
             (Ok(graph), Ok(())) => {
-                // A graph that was resumed stays whose it was.
-                if was_counted != Some(false) {
+                if ours.is_some() {
                     self.enter(Resource::Graph(graph), 0);
                 }
                 Ok(graph)
             }
             (Ok(graph), Err(injected)) => {
-                if self.0.inner.graph_destroy(graph).is_err() && was_counted != Some(false) {
+                if self.0.inner.graph_destroy(graph).is_err() && ours.is_some() {
                     self.enter(Resource::Graph(graph), 0);
                 }
                 Err(injected)

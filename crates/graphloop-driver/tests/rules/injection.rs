@@ -134,5 +134,11 @@ fn a_resumed_graph_is_counted_once(rig: &Rig) -> Outcome {
         driver.capture_end(rig.stream)?;
         assert_eq!((faults.live().graphs, faults.live().captures), (1, 0));
     }
+    // Other code's capture, which is only paused here, is not counted at all.
+    rig.capture_begin(rig.stream, CaptureMode::ThreadLocal)?;
+    let theirs = driver.capture_end(rig.stream)?;
+    driver.capture_resume(rig.stream, theirs, &[], CaptureMode::ThreadLocal)?;
+    rig.capture_end(rig.stream)?;
+    assert_eq!((faults.live().graphs, faults.live().captures), (1, 0));
     Ok(())
 }

@@ -86,10 +86,7 @@ impl Work {
 
     pub fn title(&self) -> String {
         match (self.kind, &self.name) {
-            (NodeKind::Kernel(_), Some(name)) if name.chars().count() > 60 => {
-                format!("kernel {}...", name.chars().take(57).collect::<String>())
-            }
-            (NodeKind::Kernel(_), Some(name)) => format!("kernel {name}"),
+            (NodeKind::Kernel(_), Some(name)) => format!("kernel {}", readable(name)),
             (NodeKind::Kernel(_), None) => "a kernel".into(),
             (NodeKind::Copy(_), _) => "a copy".into(),
             (NodeKind::Fill(_), _) => "a fill".into(),
@@ -248,4 +245,25 @@ fn guard_fill(fill: &FillNode) -> Verdict {
     let width = widest(fill.to | bytes);
     let work = Move { to: fill.to, from, count: bytes / width, width, ..Move::default() };
     Ok(Guardable::Move(Builtin::Fill, work))
+}
+
+/// A kernel's name as its source spells it, in 60 characters at most.
+fn readable(symbol: &str) -> String {
+    let brief = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    // Without this mark, a short plain name would be read as a type.
+    let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
+    let name = parsed.and_then(|parsed| parsed.demangle_with_options(&brief).ok());
+    let name = name.as_deref().unwrap_or(symbol).replace("(anonymous namespace)::", "");
+    if name.chars().count() <= 60 {
+        name
+    } else {
+        name.chars().take(57).collect::<String>() + "..."
+    }
+}
+
+#[test]
+fn a_kernel_is_named_as_its_source_spells_it() {
+    let private = "_ZN49_GLOBAL__N__eba8852f_10_runtime_cu_29960cf8_144366closedEPii";
+    let names = ["f", "_Z5sweepPfPKfS_", "_ZN2la5scaleIfEEvPT_", private, "_Zbroken"];
+    assert_eq!(names.map(readable), ["f", "sweep", "la::scale<float>", "closed", "_Zbroken"]);
 }
