@@ -8,7 +8,7 @@ mod nodes;
 pub mod sys;
 mod topology;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -87,6 +87,7 @@ struct Cuda {
     builtins: [OnceLock<Builtins>; 2],
     loading: Mutex<()>,
     reaper: Reaper,
+    pinned_block: Once,
 }
 
 impl Cuda {
@@ -126,6 +127,7 @@ impl Cuda {
             builtins: Default::default(),
             loading: Mutex::new(()),
             reaper: Reaper::default(),
+            pinned_block: Once::new(),
         };
         cuda.info.capabilities = cuda.probe(version)?;
         Ok(cuda)

@@ -1,7 +1,8 @@
 //! The methods of [`Driver`](crate::Driver) in which CUDA and HIP differ only by a call's name.
 
 /// Expands to those methods, given the backend's name for each call and constant. The backend has
-/// a field `reaper`, and `crate::*` and `gpu::{self, call, code}` in scope.
+/// the fields `reaper` and `pinned_block`, and `crate::*` and `gpu::{self, call, code}` in
+/// scope.
 macro_rules! shared_methods {
     (
         memory: $alloc:ident $free:ident $memory_info:ident $alloc_async:ident $free_async:ident,
@@ -39,6 +40,10 @@ macro_rules! shared_methods {
             call!(self, $pinned_address(&mut memory.device, memory.host, 0)).inspect_err(|_| {
                 code!(self, $free_pinned(memory.host));
             })?;
+            // The driver carves small allocations from a block, and takes milliseconds to map or
+            // unmap one. A byte that is never freed keeps it. Without it we are only slower.
+            self.pinned_block
+                .call_once(|| _ = code!(self, $alloc_pinned(&mut 0, 1, $pinned_flags)));
             Ok(memory)
         }
 

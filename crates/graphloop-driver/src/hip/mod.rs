@@ -11,7 +11,7 @@ mod nodes;
 pub mod rtc;
 pub mod sys;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -60,6 +60,7 @@ struct Hip {
     modules: Mutex<Modules>,
     ledger: Mutex<Ledger>,
     reaper: Reaper,
+    pinned_block: Once,
 }
 
 impl Hip {
@@ -94,6 +95,7 @@ impl Hip {
             modules: Mutex::default(),
             ledger: Mutex::default(),
             reaper: Reaper::default(),
+            pinned_block: Once::new(),
         })
     }
 

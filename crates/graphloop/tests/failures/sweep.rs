@@ -1,6 +1,6 @@
 //! Fails each driver call of each scenario in turn, once and then persistently.
 //!
-//! A GPU's sweeps are thinned to fit their time, and say so. `GRAPHLOOP_FULL_SWEEP=1` stops that.
+//! A sweep that would be slow on a GPU is thinned, and says so. `GRAPHLOOP_FULL_SWEEP=1` stops that.
 
 use std::time::{Duration, Instant};
 
@@ -28,16 +28,19 @@ tests! {
 }
 
 /// For one scenario on a GPU.
-const GPU_TIME: Duration = Duration::from_millis(300);
+const GPU_TIME: Duration = Duration::from_secs(3);
 
 fn sweep(rig: &Rig, faults: &Faults, mut scenario: impl FnMut() -> Result<()>) -> Outcome {
     need_distinct_target(rig)?;
     let before = faults.live();
-    scenario()?;
-    faults.clear();
-    let start = Instant::now();
-    scenario()?;
-    let (time, calls) = (start.elapsed(), faults.calls());
+    let mut time = Duration::MAX;
+    for _ in 0..5 {
+        faults.clear();
+        let start = Instant::now();
+        scenario()?;
+        time = time.min(start.elapsed());
+    }
+    let calls = faults.calls();
     faults.check_released(before)?;
 
     let is_full = rig.is_cpu() || std::env::var_os("GRAPHLOOP_FULL_SWEEP").is_some();

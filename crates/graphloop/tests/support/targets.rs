@@ -15,7 +15,7 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use super::{Kernels, Outcome, Problem, Rig, need};
 
 /// A test that takes longer has hung. `GRAPHLOOP_TEST_TIMEOUT` gives other seconds.
-const GPU_SECONDS: u64 = 20;
+const GPU_SECONDS: u64 = 60;
 const CPU_SECONDS: u64 = 180;
 
 /// Where a test runs.
