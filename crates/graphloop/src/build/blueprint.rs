@@ -27,7 +27,8 @@ pub(crate) enum Step {
     Launch(usize),
     Loop {
         site: usize,
-        body: Vec<Step>,
+        /// Copies of the stretch, which take turns.
+        bodies: Vec<Vec<Step>>,
         /// Stretches that are certain to be wanted before the first decision.
         certain: u64,
         /// Stretches that may be launched beyond the last decision.

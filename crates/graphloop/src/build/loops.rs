@@ -62,19 +62,29 @@ impl Lowerer<'_> {
             self.control(&mut cursor.sketch, Builtin::Step, step(first), handle, repeat_table);
         }
         let Some(repeat) = repeat else { return Ok(()) };
-        let mut body = Cursor::default();
-        self.stretch(&mut body, at, repeat)?;
-        self.control(&mut body.sketch, Builtin::Step, step(repeat), handle, repeat_table);
+        let draw = |this: &mut Self| {
+            let mut body = Cursor::default();
+            this.stretch(&mut body, at, repeat)?;
+            this.control(&mut body.sketch, Builtin::Step, step(repeat), handle, repeat_table);
+            Result::Ok(body)
+        };
+        let body = draw(self)?;
 
         if let Some(handle) = handle {
             let default = (!enters && first.is_none()).then_some(1);
             let (kind, bodies) = (Conditional::While, vec![body.sketch]);
             cursor.sketch.append(What::Conditional { handle, default, kind, bodies }, false, false);
         } else {
-            let body = self.finish(body);
+            let mut bodies = vec![self.finish(body)];
+            // An executable starts later if its own last launch has not quite ended, so two take
+            // turns. Not around other constructs, whose copies would multiply.
+            if !shape.ahead && at.site.end == at.id + 1 && bodies[0].len() == 1 {
+                let second = draw(self)?;
+                bodies.push(self.finish(second));
+            }
             self.end_piece(cursor);
             let (certain, ahead) = (do_first.into(), shape.ahead.into());
-            cursor.script.push(Step::Loop { site: at.id, body, certain, ahead });
+            cursor.script.push(Step::Loop { site: at.id, bodies, certain, ahead });
         }
         Ok(())
     }

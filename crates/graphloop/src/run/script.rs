@@ -12,6 +12,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// How often a binding is asked whether its user has interrupted.
 const ASK_EVERY: Duration = Duration::from_millis(5);
+/// Looks at a word between two readings of the clock, which takes longer than many of them.
+const LOOKS: usize = 256;
 
 pub(super) struct Player<'a> {
     pub driver: &'a dyn Driver,
@@ -34,7 +36,7 @@ impl Player<'_> {
                     let arm = mailbox.swap(0, Ordering::SeqCst).wrapping_sub(2);
                     self.play(executable, arms.get(arm as usize).ok_or_else(silent)?)?;
                 }
-                (&Step::Loop { site, ref body, certain, ahead }, Some(ring)) => {
+                (&Step::Loop { site, ref bodies, certain, ahead }, Some(ring)) => {
                     let mailbox = ring.mailbox(site);
                     for launched in 0.. {
                         let mut posted = 0;
@@ -46,7 +48,7 @@ impl Player<'_> {
                         if ended(posted) {
                             break;
                         }
-                        self.play(executable, body)?;
+                        self.play(executable, &bodies[launched as usize % bodies.len()])?;
                     }
                     // Stretches that were launched ahead find the loop over, and post nothing.
                     ring.clear_mailbox(site);
@@ -64,7 +66,7 @@ impl Player<'_> {
             return Ok(());
         }
         let patience = Patience::new();
-        while !ready() {
+        while !(0..LOOKS).any(|_| ready()) {
             if patience.pause() {
                 self.heed_interrupt();
                 // A dead GPU writes nothing, but answers this with its error.
