@@ -178,6 +178,7 @@ fn kernel_of_another_library_is_guardable_once_adopted(rig: &Rig) -> Outcome {
 fn adopted_kernel_with_globals_is_not_guardable(rig: &Rig) -> Outcome {
     need(rig.device.backend() == graphloop::Backend::Cuda, "only cuda loads PTX")?;
     let (_theirs, adopted) = adopt(rig, PTX, "tally")?;
-    assert!(adopted.why_not_guardable().is_some_and(|why| why.contains("global")), "{adopted:?}");
+    let why = adopted.why_not_guardable().unwrap_or_default();
+    assert!(why.contains("which a twin would not share"), "{why:?}");
     Ok(())
 }

@@ -37,8 +37,9 @@ static __device__ void do_reduce(u32* to, const u32* from, u32 n, u32 salt, int*
 }
 
 static __device__ void do_pause(u32 microseconds) {
-  long long start = clock64();
-  while (clock64() - start < microseconds * 2000ll) {
+  // Unsigned, since a block that is preempted may resume under a clock that is far behind.
+  unsigned long long start = clock64();
+  while (clock64() - start < microseconds * 2000ull) {
   }
 }
 
