@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use crate::tools::{CUDA, HIP_HEADERS, SANITIZER, Tools};
+use crate::tools::{CUDA, HIP_HEADERS, Tools};
 use crate::workspace::{Metadata, Run, Step, cargo, command, list, root, run_steps, text};
 
 const MAX_BYTES: u64 = 40 << 20;
@@ -22,7 +22,6 @@ const PARTS: &[Step<Kit>] = &[
     ("C and C++", crate::c::kit),
     ("Python", crate::python::kit),
     ("HIP on CUDA", hip_on_cuda),
-    ("compute-sanitizer", sanitizer),
 ];
 
 /// A kit under construction.
@@ -143,13 +142,4 @@ fn hip_on_cuda(kit: &Kit) -> Result<()> {
     let library = kit.metadata.scratch("kit")?.join("libhip_on_cuda.so");
     Tools::fetch(&[CUDA, HIP_HEADERS])?.expose(command("bash"))?.arg(script).arg(&library).run()?;
     kit.add_stripped(&library, "lib/libhip_on_cuda.so")
-}
-
-/// For a machine that has a driver but no toolkit. It is packed, as it would fill most of the kit.
-fn sanitizer(kit: &Kit) -> Result<()> {
-    let tools = Tools::fetch(&[SANITIZER])?;
-    let Ok(folder) = tools.path(&SANITIZER) else { return Ok(()) };
-    let mut tar = command("tar");
-    tar.arg("-chzf").arg(kit.folder.join("compute-sanitizer.tar.gz")).arg("-C").arg(folder);
-    tar.args(["--exclude=docs", "--exclude=include", "--exclude=x86", "."]).read().map(drop)
 }

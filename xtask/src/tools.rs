@@ -72,15 +72,6 @@ pub const HIP_CLANG: Tool = Tool {
     path: "bin/clang",
 };
 
-/// For the GPU kit alone, since it is of no use without a GPU.
-pub const SANITIZER: Tool = Tool {
-    variable: "GRAPHLOOP_KIT_SANITIZER",
-    folder: "sanitizer",
-    source: Source::Conda,
-    packages: "cuda-sanitizer-api=13.1",
-    path: "compute-sanitizer",
-};
-
 /// ROCm's runtime package has no headers, and Triton's wheels hold them.
 pub const HIP_HEADERS: Tool = Tool {
     variable: "GRAPHLOOP_TEST_HIP_HEADERS",
