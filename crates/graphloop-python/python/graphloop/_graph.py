@@ -79,9 +79,10 @@ class Graph:
         if self._stream.backend == "cpu":
             return [self._stream]
         found = _streams.current(self._stream._ordinal, self._framework) or [self._stream]
+        if len(found) == 1:
+            return found
         # A launch on a stream that is being captured is refused, as it should be here.
-        captured = [stream for stream in found if len(found) > 1 and stream._is_captured()]
-        return captured[:1] or found
+        return [stream for stream in found if stream._is_captured()][:1] or found
 
     @contextmanager
     def update(self, stream: Any = None) -> Iterator[Update]:

@@ -28,8 +28,9 @@ _adopted: dict[tuple[int, int], tuple[_native.Kernel, object]] = {}
 def make_guardable(*kernels: Any) -> None:
     """Lets these kernels have the `guarded` lowering on the current GPU, from now on.
 
-    Each is a `cupy.RawKernel`, a Warp kernel, or a Triton kernel that has been launched: that
-    covers its variants so far. One that cannot be guarded raises `UnsupportedError`.
+    Each is a Triton kernel, a `cupy.RawKernel` or a Warp kernel. That covers the Triton variants
+    and the Warp block sizes that have been launched, and Warp's default one. A kernel that cannot
+    be guarded raises `UnsupportedError`.
     """
     for kernel in kernels:
         packages = (kind.__module__.partition(".")[0] for kind in type(kernel).__mro__)

@@ -51,8 +51,7 @@ def embed(outer: Stream, record: Callable[[_scope.Scope], object]) -> None:
     """Adds what `record` records to the capture that other code began on `outer`."""
     frameworks, device = _frameworks.active(), outer._ordinal
     needs_side = any(
-        not framework.can_pause
-        and framework.handle_of(framework.current_stream(device)) == outer._handle
+        not framework.can_pause and framework.current_handle(device) == outer._handle
         for framework in frameworks
     )
     with ExitStack() as stack:

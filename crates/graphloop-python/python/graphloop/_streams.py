@@ -21,6 +21,8 @@ class _Own(threading.local):
     def __init__(self) -> None:
         self.by_device: dict[int, list[Stream]] = {}
         self.cpu: Stream | None = None
+        self.current: dict[tuple[str, int], Stream] = {}
+        """Each framework's current stream on each GPU, when it was last asked for."""
 
 
 _own = _Own()
@@ -82,11 +84,13 @@ def default() -> Stream:
 
 def current(device: int, first: str | None = None) -> list[Stream]:
     """The frameworks' current streams on a GPU, each once, that of the named framework in front."""
-    owners = {}
+    found, known = {}, _own.current
     for framework in _frameworks.active(first):
-        stream = framework.current_stream(device)
-        owners[framework.handle_of(stream) or 0] = stream
-    return [_native.import_stream(handle, device, owner) for handle, owner in owners.items()]
+        key, handle = (framework.name, device), framework.current_handle(device)
+        if key not in known or known[key]._handle != handle:
+            known[key] = _native.import_stream(handle, device, framework.current_stream(device))
+        found[handle] = known[key]
+    return list(found.values())
 
 
 def of_array(array: Any) -> Stream:

@@ -20,12 +20,14 @@ def name_of(value: object) -> str | None:
 
 def active(first: str | None = None) -> list[Framework]:
     """Those that are imported and have a GPU, the one of this name in front."""
+    found: list[Framework] = []
     for name, kind in _KINDS.items():
         if name not in _known and sys.modules.get(name) is not None:
             new = kind()
             _known[name] = new if new.has_gpu() else None
-    names = sorted(_KINDS, key=lambda name: name != first)
-    return [framework for name in names if (framework := _known.get(name))]
+        if framework := _known.get(name):
+            found.insert(0 if name == first else len(found), framework)
+    return found
 
 
 def owner_of(value: object) -> Framework | None:

@@ -38,6 +38,10 @@ class Framework(ABC):
     def handle_of(self, stream: Any) -> int | None:
         """The driver's handle of one of its streams, or `None` for anything else."""
 
+    def current_handle(self, device: int) -> int:
+        """The driver's handle of its current stream on a GPU."""
+        return self.handle_of(self.current_stream(device)) or 0
+
     @abstractmethod
     def using(self, stream: Stream) -> AbstractContextManager[object]:
         """Makes a stream and its device current."""

@@ -47,6 +47,10 @@ class Torch(Framework):
     def handle_of(self, stream: Any) -> int | None:
         return getattr(stream, "cuda_stream", None)
 
+    def current_handle(self, device: int) -> int:
+        # Every launch asks, and a stream object is slow to make.
+        return int(self.library._C._cuda_getCurrentRawStream(device))
+
     @contextmanager
     def using(self, stream: Stream) -> Iterator[None]:
         cuda, device = self.library.cuda, stream._ordinal

@@ -40,14 +40,12 @@ def row(name: str, case: Case) -> dict[str, Any]:
         outcomes.add(case.outcome())
         return elapsed * 1e6
 
-    def launch() -> None:
-        case.graph.launch().wait()
-
     for _ in range(MOST_TUNING_LAUNCHES):
-        timed(launch)
+        timed(lambda: case.graph.launch().wait())
         if not case.graph.is_tuning:
             break
-    turns = [[timed(run) for run in (case.eager, case.baseline, launch)] for _ in range(RUNS + 1)]
+    ways = (case.eager, case.baseline, case.graph.launch)
+    turns = [[timed(run) for run in ways] for _ in range(RUNS + 1)]
     eager, baseline, graphloop = map(statistics.median, zip(*turns[1:], strict=True))
     plan, report = case.graph.explain(), case.graph.last_report
     return {

@@ -37,8 +37,9 @@ def chain(lowering: str) -> Case:
     def step() -> None:
         wp.launch(shift, SIZE, [x, y])
         wp.launch(shift, SIZE, [y, x])
-        wp.launch(decide, 1, [passes, go_on])
+        wp.launch(decide, 1, [passes, go_on], block_dim=32)
 
+    gl.warm_up(step)
     gl.make_guardable(shift, decide)
     with gl.capture(lowering=lowering) as graph:
         gl.capture_while(go_on, step)
