@@ -16,11 +16,14 @@ pub(crate) struct Location {
 }
 
 impl Location {
+    #[inline]
     #[track_caller]
     pub fn caller() -> Self {
         let rust = std::panic::Location::caller();
-        let foreign = FOREIGN.try_with(|foreign| foreign.borrow().clone()).ok().flatten();
-        foreign.unwrap_or(Self { file: rust.file().into(), line: rust.line() })
+        match FOREIGN.try_with(|foreign| foreign.borrow().clone()) {
+            Ok(Some(foreign)) => foreign,
+            _ => Self { file: rust.file().into(), line: rust.line() },
+        }
     }
 
     /// Makes this the caller of everything that `work` does on this thread.

@@ -43,7 +43,7 @@ impl Cuda {
         new: &NewNode<'_>,
     ) -> Result<UpdateOutcome> {
         let _scope = self.enter()?;
-        let mut pointers = ArgumentPointers::new();
+        let mut pointers = ArgumentPointers::default();
         macro_rules! set {
             ($call:ident($($rest:expr),*)) => { call!(self, $call(exec, node, $($rest),*)) };
         }

@@ -105,7 +105,7 @@ impl Cuda {
         new: &NewNode<'_>,
     ) -> Result<RawNode> {
         let _scope = self.enter()?;
-        let mut pointers = ArgumentPointers::new();
+        let mut pointers = ArgumentPointers::default();
         let contents = self.new_contents(new, &mut pointers)?;
         let is_plain = |edge: &&Dependency| edge.data == EdgeData::default();
         let plain: SmallVec<[RawNode; 4]> =

@@ -2,18 +2,28 @@
 
 use std::ffi::c_void;
 
-use smallvec::SmallVec;
-
 use super::copied;
 
-/// A pointer to each argument, on the stack for any kernel written by hand.
-pub(crate) type ArgumentPointers = SmallVec<[*mut c_void; 64]>;
+/// Room for a pointer to each argument, on the stack for most kernels. A `SmallVec` takes three
+/// times as long to fill, which shows when a graph is recorded for each launch.
+#[derive(Default)]
+pub(crate) struct ArgumentPointers {
+    few: [*mut c_void; 12],
+    many: Vec<*mut c_void>,
+}
 
 /// Fills `pointers`, and returns them as `kernelParams`. For no arguments that is null, which a
 /// driver refuses, rather than reads, if the kernel does take some.
 #[inline]
 pub(crate) fn point_to(args: &[&[u8]], pointers: &mut ArgumentPointers) -> *mut *mut c_void {
-    pointers.extend(args.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()));
+    let ArgumentPointers { few, many } = pointers;
+    let pointers = few.get_mut(..args.len()).unwrap_or_else(|| {
+        many.resize(args.len(), std::ptr::null_mut());
+        many
+    });
+    for (pointer, bytes) in pointers.iter_mut().zip(args) {
+        *pointer = bytes.as_ptr().cast_mut().cast();
+    }
     if args.is_empty() { std::ptr::null_mut() } else { pointers.as_mut_ptr() }
 }
 

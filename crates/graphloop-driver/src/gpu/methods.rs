@@ -106,7 +106,7 @@ macro_rules! shared_methods {
 
         fn launch(&self, stream: RawStream, launch: &Launch<'_>) -> Result<()> {
             let _scope = self.enter()?;
-            let mut pointers = gpu::ArgumentPointers::new();
+            let mut pointers = gpu::ArgumentPointers::default();
             let args = gpu::point_to(launch.args, &mut pointers);
             let Launch { function, grid: [x, y, z], block, shared_bytes, .. } = *launch;
             call!(

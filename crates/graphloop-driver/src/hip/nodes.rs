@@ -121,7 +121,7 @@ impl Hip {
         let after = &after.iter().map(|edge| edge.node).collect::<Vec<_>>()[..];
         match *new {
             NewNode::Kernel { launch, like } => {
-                let mut pointers = ArgumentPointers::new();
+                let mut pointers = ArgumentPointers::default();
                 let params = hipKernelNodeParams {
                     func: launch.function,
                     gridDim: launch.grid,

@@ -140,7 +140,7 @@ impl Stream {
 
     fn mode(&self) -> Result<Mode> {
         if let Some(recorder) = Recorder::begun_on(self) {
-            return Ok(Mode::Recording(recorder));
+            return Ok(Mode::Recording(Arc::clone(&recorder)));
         }
         if Recorder::of(self)?.is_some() {
             return Err(Error::capture("a control call was made on a fork, or on another thread")

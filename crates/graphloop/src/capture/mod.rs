@@ -4,6 +4,7 @@ mod control;
 mod direct;
 pub(crate) mod foreign;
 mod recorder;
+mod seen;
 
 use std::fmt;
 use std::marker::PhantomData;

@@ -1,26 +1,34 @@
 //! The state of one recording: its open bodies, what it must keep alive, and its first error.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
 use graphloop_driver::{CaptureMode, CaptureState, Failure, RawFunction};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::seen::Seen;
 use crate::device::{Memory, Owned, release_deferred};
 use crate::location::Location;
 use crate::program::{Body, Construct, Head, Item, Kept, MAX_DEPTH, Program, Recorded, height};
 use crate::{Error, Kernel, Result, Stream};
 
+/// A handle that its own thread can clone for each launch, with no atomic operation.
+type Local = Rc<Arc<Recorder>>;
+
 thread_local! {
     /// This thread's recordings, the latest last.
-    static OPEN: RefCell<Vec<Arc<Recorder>>> = const { RefCell::new(Vec::new()) };
+    static OPEN: RefCell<Vec<Local>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(crate) struct Recorder {
     stream: Stream,
     state: Mutex<State>,
     first_error: OnceLock<Error>,
+    /// Some of the keys of the state's `kernels` and `kept`.
+    seen_kernels: Seen,
+    seen_memory: Seen,
 }
 
 struct State {
@@ -50,12 +58,13 @@ struct Frame {
 /// Finding the recording that a call belongs to.
 impl Recorder {
     pub fn innermost() -> Option<Arc<Self>> {
-        OPEN.try_with(|open| open.borrow().last().cloned()).ok().flatten()
+        OPEN.try_with(|open| open.borrow().last().map(|last| Arc::clone(last))).ok().flatten()
     }
 
     /// This thread's recording that began on `stream`.
-    pub fn begun_on(stream: &Stream) -> Option<Arc<Self>> {
-        let find = |open: &RefCell<Vec<Arc<Self>>>| {
+    #[inline]
+    pub fn begun_on(stream: &Stream) -> Option<Local> {
+        let find = |open: &RefCell<Vec<Local>>| {
             open.borrow().iter().find(|recorder| recorder.stream.is(stream)).cloned()
         };
         OPEN.try_with(find).ok().flatten()
@@ -64,7 +73,7 @@ impl Recorder {
     /// The recording that work on `stream` goes into, by a fork or from another thread too.
     pub fn of(stream: &Stream) -> Result<Option<Arc<Self>>> {
         if let Some(recorder) = Self::begun_on(stream) {
-            return Ok(Some(recorder));
+            return Ok(Some(Arc::clone(&recorder)));
         }
         let (device, inside) = (stream.device(), Self::innermost());
         if inside.is_none() && device.shared().recorders.lock().is_empty() {
@@ -94,6 +103,7 @@ impl Recorder {
     }
 
     /// Runs calls whose failure is also that of this thread's recording, if it has one.
+    #[inline]
     pub fn blame<T>(
         action: &'static str,
         location: &Location,
@@ -142,10 +152,15 @@ impl Recorder {
             kept: FxHashMap::with_capacity_and_hasher(14, FxBuildHasher),
             whole_at: (location.clone(), None),
         });
-        let recorder =
-            Arc::new(Self { stream: stream.clone(), state, first_error: OnceLock::new() });
+        let recorder = Arc::new(Self {
+            stream: stream.clone(),
+            state,
+            first_error: OnceLock::new(),
+            seen_kernels: Seen::default(),
+            seen_memory: Seen::default(),
+        });
         recorder.begin_segment().inspect_err(|_| recorder.discard_segment())?;
-        OPEN.with_borrow_mut(|open| open.push(recorder.clone()));
+        OPEN.with_borrow_mut(|open| open.push(Rc::new(recorder.clone())));
         stream.device().shared().recorders.lock().push(recorder.clone());
         Ok(recorder)
     }
@@ -170,9 +185,8 @@ impl Recorder {
     /// Takes the stream out of capture mode, whatever happened.
     pub fn close(self: &Arc<Self>) {
         self.discard_segment();
-        let others = |open: &mut Vec<Arc<Self>>| open.retain(|other| !Arc::ptr_eq(other, self));
-        others(&mut self.stream.device().shared().recorders.lock());
-        _ = OPEN.try_with(|open| others(&mut open.borrow_mut()));
+        self.stream.device().shared().recorders.lock().retain(|other| !Arc::ptr_eq(other, self));
+        _ = OPEN.try_with(|open| open.borrow_mut().retain(|other| !Arc::ptr_eq(other, self)));
         if self.state.lock().frames.len() > 1 {
             self.first_error.get_or_init(|| Error::capture("the capture ended inside a body"));
         }
@@ -184,6 +198,7 @@ impl Recorder {
     }
 
     /// Runs calls unless the recording has failed. Any failure comes back as the first one.
+    #[inline]
     pub fn attempt<T>(&self, location: &Location, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         self.first_error()?;
         let value = calls().map_err(|error| self.fail(error, location, None))?;
@@ -201,18 +216,34 @@ impl Recorder {
         self.state.lock().keep(value);
     }
 
-    pub fn keep_launch<'a>(&self, kernel: &Kernel, buffers: impl Iterator<Item = &'a Arc<Memory>>) {
-        let mut state = self.state.lock();
-        state.kernels.entry(kernel.0.function).or_insert_with(|| kernel.clone());
-        for buffer in buffers {
-            state.kept.entry(Arc::as_ptr(buffer).addr()).or_insert_with(|| buffer.clone());
+    #[inline]
+    pub fn keep_kernel(&self, kernel: &Kernel) {
+        let function = kernel.0.function;
+        if !self.seen_kernels.has(function.0) {
+            let mut state = self.state.lock();
+            state.kernels.entry(function).or_insert_with(|| kernel.clone());
+            self.seen_kernels.add(function.0);
         }
     }
 
-    fn first_error(&self) -> Result<()> {
-        self.first_error.get().map_or(Ok(()), |error| Err(error.clone()))
+    #[inline]
+    pub fn keep_memory(&self, memory: &Arc<Memory>) {
+        let address = Arc::as_ptr(memory).addr();
+        if !self.seen_memory.has(address) {
+            self.keep(memory.clone());
+            self.seen_memory.add(address);
+        }
     }
 
+    #[inline]
+    fn first_error(&self) -> Result<()> {
+        match self.first_error.get() {
+            None => Ok(()),
+            Some(error) => Err(error.clone()),
+        }
+    }
+
+    #[cold]
     fn fail(&self, mut error: Error, location: &Location, checkpoint: Option<&str>) -> Error {
         if let Some(first) = self.first_error.get() {
             return first.clone();
@@ -356,7 +387,9 @@ impl Recorder {
         let device = self.stream.device();
         self.state.lock().segment = None;
         let graph = Owned::new(device, device.driver().capture_end(self.stream.raw())?);
-        Ok(Recorded { graph, kernels: std::mem::take(&mut self.state.lock().kernels) })
+        let mut state = self.state.lock();
+        self.seen_kernels.clear();
+        Ok(Recorded { graph, kernels: std::mem::take(&mut state.kernels) })
     }
 
     fn discard_segment(&self) {

@@ -6,11 +6,9 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::Pod;
 use graphloop_driver::control::Guard;
 use graphloop_driver::{Launch, RawFunction};
-use smallvec::SmallVec;
 
 use super::buffer::Memory;
 use super::{Buffer, Module, Stream};
-use crate::capture::Recorder;
 use crate::location::Location;
 use crate::{Error, Result};
 
@@ -54,6 +52,7 @@ impl Kernel {
         self.0.twin.as_ref().err().map(String::as_str)
     }
 
+    #[inline]
     fn check_arguments(&self, args: &[&[u8]]) -> Result<()> {
         let Some(sizes) = &self.0.parameters else { return Ok(()) };
         let name = self.name();
@@ -174,9 +173,24 @@ impl Stream {
     #[track_caller]
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &[&dyn Arg]) -> Result<()> {
         self.enqueue("launch", &Location::caller(), |recorder| {
-            let bytes: SmallVec<[&[u8]; 16]> = args.iter().map(|arg| arg.bytes()).collect();
-            kernel.check_arguments(&bytes)?;
-            self.claim(recorder, kernel, args)?;
+            self.device().check_same("the kernel", kernel.0.module.device())?;
+            let (mut few, mut many) = ([&[][..]; 8], Vec::new());
+            let bytes = few.get_mut(..args.len()).unwrap_or_else(|| {
+                many.resize(args.len(), &[][..]);
+                &mut many
+            });
+            for (bytes, arg) in bytes.iter_mut().zip(args) {
+                *bytes = arg.bytes();
+                if let Some(memory) = arg.memory() {
+                    self.device().check_same("a buffer", &memory.device)?;
+                    recorder.inspect(|recorder| recorder.keep_memory(memory));
+                }
+            }
+            kernel.check_arguments(bytes)?;
+            if let Some(recorder) = recorder {
+                kernel.0.launched_with.get_or_init(|| bytes.iter().map(|arg| arg.len()).collect());
+                recorder.keep_kernel(kernel);
+            }
 
             let (driver, function) = (self.device().driver(), kernel.0.function);
             let Grid { blocks, threads, shared_bytes } = grid;
@@ -184,7 +198,7 @@ impl Stream {
                 driver.function_allow_shared(function, shared_bytes)?;
             }
             let launch =
-                Launch { function, grid: blocks, block: threads, shared_bytes, args: &bytes };
+                Launch { function, grid: blocks, block: threads, shared_bytes, args: bytes };
             driver.launch(self.raw(), &launch).map_err(|error| match error.failure {
                 graphloop_driver::Failure::CaptureInvalidated => error.into(),
                 _ => Error::from(error).because(format!(
@@ -194,20 +208,5 @@ impl Stream {
                 )),
             })
         })
-    }
-
-    /// Checks the devices of a launch's kernel and buffers, and keeps them for the graph.
-    fn claim(&self, recorder: Option<&Recorder>, kernel: &Kernel, args: &[&dyn Arg]) -> Result<()> {
-        let memories = || args.iter().filter_map(|arg| arg.memory());
-        self.device().check_same("the kernel", kernel.0.module.device())?;
-        memories().try_for_each(|memory| self.device().check_same("a buffer", &memory.device))?;
-        if let Some(recorder) = recorder {
-            kernel
-                .0
-                .launched_with
-                .get_or_init(|| args.iter().map(|arg| arg.bytes().len()).collect());
-            recorder.keep_launch(kernel, memories());
-        }
-        Ok(())
     }
 }

@@ -197,12 +197,15 @@ impl Device {
     }
 
     /// Refuses `what` if it belongs to `other`, and that is another device.
+    #[inline]
     pub(crate) fn check_same(&self, what: &str, other: &Device) -> Result<()> {
-        if self == other {
-            return Ok(());
-        }
-        Err(Error::invalid(format!("{what} belongs to another device: {other:?}, not {self:?}"))
-            .remedy("Make a graph's streams, buffers and modules on one device."))
+        if self == other { Ok(()) } else { Err(self.not_ours(what, other)) }
+    }
+
+    #[cold]
+    fn not_ours(&self, what: &str, other: &Device) -> Error {
+        Error::invalid(format!("{what} belongs to another device: {other:?}, not {self:?}"))
+            .remedy("Make a graph's streams, buffers and modules on one device.")
     }
 }
 

@@ -129,14 +129,24 @@ impl Stream {
     }
 
     /// Runs calls that enqueue work, with the capture that records them, if there is one.
+    #[inline]
     pub(crate) fn enqueue<T>(
         &self,
         action: &'static str,
         location: &Location,
         calls: impl FnOnce(Option<&Recorder>) -> Result<T>,
     ) -> Result<T> {
-        match Recorder::blame(action, location, || Recorder::of(self))? {
-            Some(recorder) => recorder.attempt(location, || calls(Some(&recorder))),
+        let found;
+        let begun = Recorder::begun_on(self);
+        let recorder = match &begun {
+            Some(recorder) => Some(&***recorder),
+            None => {
+                found = Recorder::blame(action, location, || Recorder::of(self))?;
+                found.as_deref()
+            }
+        };
+        match recorder {
+            Some(recorder) => recorder.attempt(location, || calls(Some(recorder))),
             None => calls(None).map_err(|error| error.during(action, location)),
         }
     }

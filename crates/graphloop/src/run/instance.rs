@@ -92,20 +92,31 @@ impl Instance {
         } else if standalone(old.program.items()).or(standalone(new.program.items())).is_some() {
             return refuse("a segment runs as a graph of its own");
         }
-        let kept = new.planner().keep(&self.current.choices);
-        let Some(choices) = kept.filter(|_| untuned.same_shapes(&self.untuned)) else {
-            return refuse("the new work needs another plan");
+        let outcome = if let (Body::Plain(_), Body::Plain(recorded)) =
+            (&old.program.body, &new.program.body)
+        {
+            self.torn = true;
+            old.device.driver().exec_update(self.current.exec(0), recorded.graph.raw())?
+        } else {
+            let kept = new.planner().keep(&self.current.choices);
+            let Some(choices) = kept.filter(|_| untuned.same_shapes(&self.untuned)) else {
+                return refuse("the new work needs another plan");
+            };
+            let blueprint = new.draw(&choices, old.memory.as_deref())?;
+            if !self.current.fits(&blueprint) {
+                return refuse("the nodes changed in number, kind or order");
+            }
+            self.torn = true;
+            let outcome = self.current.update(&old.device, &blueprint)?;
+            if outcome == UpdateOutcome::Updated {
+                self.current.choices = choices;
+            }
+            outcome
         };
-        let blueprint = new.draw(&choices, old.memory.as_deref())?;
-        if !self.current.fits(&blueprint) {
-            return refuse("the nodes changed in number, kind or order");
-        }
-
-        self.torn = true;
-        if let UpdateOutcome::Refused(why) = self.current.update(&old.device, &blueprint)? {
+        if let UpdateOutcome::Refused(why) = outcome {
             return refuse(&format!("the driver refused the update: {why}"));
         }
-        (self.torn, self.current.choices) = (false, choices);
+        self.torn = false;
         std::mem::swap(&mut self.basis.program, &mut new.program);
         std::mem::swap(&mut self.basis.outline, &mut new.outline);
         Ok(None)

@@ -1,6 +1,6 @@
 //! Guardable kernels: by a twin, by the macro, and not at all.
 
-use graphloop::{ErrorKind, Grid, Kernel, Loop, Lowering, Result, Source, Stream, internal};
+use graphloop::{Arg, ErrorKind, Grid, Kernel, Loop, Lowering, Result, Source, Stream, internal};
 use graphloop_driver::Launch;
 
 use crate::random::MOST_TUNING_LAUNCHES;
@@ -18,6 +18,7 @@ tests! {
         twin_shares_its_modules_globals
         twin_keeps_its_block_and_its_shared_memory
         clustered_kernel_runs_each_block_once
+        kernel_gets_each_of_forty_arguments
         twin_rounds_as_its_original_does
         kernel_of_another_library_is_guardable_once_adopted;
     EachTarget: adopted_kernel_with_globals_is_not_guardable;
@@ -142,6 +143,27 @@ fn clustered_kernel_runs_each_block_once(rig: &Rig) -> Outcome {
         assert_eq!(rig.run(&graph)?.loops[0].iterations, 13);
         assert_eq!(rig.stream.read(&blocks)?, [104]);
     }
+    Ok(())
+}
+
+fn kernel_gets_each_of_forty_arguments(rig: &Rig) -> Outcome {
+    let each = |line: fn(u32) -> String| (0..39).map(line).collect::<String>();
+    let ptx = format!(
+        ".version 7.0\n.target sm_52\n.address_size 64
+        .visible .entry many(.param .u64 to{}) {{
+            .reg .b64 %to; .reg .b32 %value; ld.param.u64 %to, [to];\n{} ret;
+        }}",
+        each(|at| format!(", .param .u32 p{at}")),
+        each(|at| format!("ld.param.u32 %value, [p{at}]; red.add.u32 [%to+{}], %value;\n", 4 * at)),
+    );
+    let many = guardable(&rig.device.load(&Source::new().ptx(&ptx))?, "many")?;
+    let (x, s, values) = (rig.stream.zeros::<u32>(39)?, &rig.stream, Vec::from_iter(1..40u32));
+    let mut args: Vec<&dyn Arg> = vec![&x];
+    args.extend(values.iter().map(|value| value as &dyn Arg));
+    // SAFETY: these are the kernel's parameters, and `x` has an element for each value.
+    let work = |s: &Stream| unsafe { s.launch(&many, Grid::new(1, 1), &args) };
+    let sums = seven_times(rig, work, || s.fill(&x, 0), || s.read(&x))?;
+    assert_eq!(sums, Vec::from_iter(values.iter().map(|value| 7 * value)));
     Ok(())
 }
 
