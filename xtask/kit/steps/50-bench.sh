@@ -1,2 +1,7 @@
-# The benchmark.
-show bench "$KIT/bin/graphloop" bench --backend cuda
+# The benchmark, which leaves bench.json and its chart among the logs; the sweep; the scaling.
+bench=("$KIT/bin/graphloop" bench --backend cuda)
+check bench-json bash -c '"${@:2}" --json >"$1"' - "$LOGS/bench.json" "${bench[@]}" &&
+    show bench "${bench[@]}" --from "$LOGS/bench.json" --chart "$LOGS/bench.svg"
+check bench-untuned "${bench[@]}" --no-tuning --no-hint
+check bench-sweep "${bench[@]}" --sweep && tail -n 1 "$LOGS/bench-sweep.log" | sed 's/^/    /'
+show bench-scaling "${bench[@]}" --scaling
