@@ -37,7 +37,7 @@ def chain(lowering: str) -> Case:
     def step() -> None:
         wp.launch(shift, SIZE, [x, y])
         wp.launch(shift, SIZE, [y, x])
-        wp.launch(decide, 1, [passes, go_on], block_dim=32)
+        wp.launch(decide, 1, [passes, go_on], block_dim=1)
 
     gl.warm_up(step)
     gl.make_guardable(shift, decide)
