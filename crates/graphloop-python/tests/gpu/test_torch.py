@@ -29,6 +29,34 @@ def test_cublas(lowering):
     assert_same_as_eager(x, lambda: x.copy_(linear(x @ matrix).tanh()), lowering)
 
 
+@pytest.mark.parametrize("lowering", ["auto", "native", "host"])
+def test_half_precision_cublas_which_may_run_in_clusters(lowering):
+    start, matrix = (torch.randn(rows, 640, device="cuda").half() / 8 for rows in (32, 640))
+    x, left = start.clone(), torch.zeros((), dtype=torch.int32, device="cuda")
+
+    def loop(weights):
+        gl.capture_while(left, lambda: (x.addmm_(x.sin(), weights), left.sub_(1)))
+
+    def result(run, passes):
+        x.copy_(start)
+        left.fill_(passes)
+        run()
+        return x.clone()
+
+    def assert_same(weights):
+        for passes in [9, 1, 0, 40, 2, 9]:
+            assert torch.equal(result(graph.launch, passes), result(lambda: loop(weights), passes))
+
+    with gl.capture(lowering=lowering, tuning=False) as graph:
+        loop(matrix)
+    assert_same(matrix)
+    other = matrix / 2
+    with graph.update() as update:
+        loop(other)
+    assert_same(other)
+    assert update.in_place, update
+
+
 def test_cudnn(lowering):
     x = torch.randn(2, 8, 32, 32, device="cuda")
     convolution = torch.nn.Conv2d(8, 8, 3, padding=1, device="cuda").requires_grad_(False)
