@@ -103,18 +103,7 @@ pub extern "C" fn graphloop_faults_live(
     out: Option<&mut usize>,
 ) -> graphloop_status {
     call(|| {
-        let live = get(faults)?.0.live();
-        let counts = [
-            ("device_allocations", live.device_allocations),
-            ("device_bytes", live.device_bytes),
-            ("pinned_allocations", live.pinned_allocations),
-            ("streams", live.streams),
-            ("events", live.events),
-            ("modules", live.modules),
-            ("graphs", live.graphs),
-            ("executables", live.executables),
-            ("captures", live.captures),
-        ];
+        let counts = graphloop::internal::counts_by_name(get(faults)?.0.live());
         let wanted = resource.or("", "resource")?;
         let chosen = counts.iter().filter(|(name, _)| wanted.is_empty() || *name == wanted);
         let sum = chosen.map(|(_, count)| *count).reduce(|sum, count| sum + count);

@@ -80,9 +80,6 @@ pub struct Bench {
     /// Give loops no hint of their trip count
     #[arg(long)]
     pub no_hint: bool,
-    /// Dictate the passes that are laid out before and inside each repeated node
-    #[arg(long, hide = true, value_name = "FIRST,REPEAT", value_parser = stretches)]
-    pub stretches: Option<(u32, u32)>,
 }
 
 fn backend_names() -> PossibleValuesParser {
@@ -95,12 +92,6 @@ where
     T: Copy + Send + Sync + std::str::FromStr<Err = graphloop::Error> + 'static,
 {
     PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|name| name.parse())
-}
-
-fn stretches(text: &str) -> Result<(u32, u32), &'static str> {
-    let number = |text: &str| text.parse().ok().filter(|passes| *passes <= 4096);
-    let pair = text.split_once(',').and_then(|(first, repeat)| number(first).zip(number(repeat)));
-    pair.filter(|(_, repeat)| *repeat > 0).ok_or("give two numbers up to 4096, the second over 0")
 }
 
 impl Args {

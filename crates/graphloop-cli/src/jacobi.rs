@@ -11,11 +11,12 @@ use crate::args::Common;
 use crate::baseline::HostDecided;
 use crate::output::{self, Machine};
 use crate::work::jacobi::{DIAGONAL, Jacobi, TOLERANCE, right_side};
-use crate::work::{Advice, Kernels, Workload, enqueue};
+use crate::work::{Kernels, Workload, enqueue};
 use crate::{interrupt, timing};
 
 const OMEGAS: [f32; 2] = [1.0, 0.7];
-const ADVICE: Advice = Advice { hint: true, stretches: None };
+/// graphloop is told the usual trip count.
+const HINT: bool = true;
 const GPU_RUNS: usize = 11;
 
 /// |Ax - b| is at most `DIAGONAL / omega` times a sweep's change. The rest is room for rounding.
@@ -73,7 +74,7 @@ pub fn run(common: &Common, size: u64) -> Result<()> {
     let solve = &system.solve(OMEGAS[0])?;
     // The cpu backend's times mean little, and are not worth dozens of solves.
     let (runs, options) = (if on_cpu { 1 } else { GPU_RUNS }, common.options().tuning(!on_cpu));
-    let graph = &stream.capture_with(&options, |s| enqueue(s, &solve.steps, ADVICE))?;
+    let graph = &stream.capture_with(&options, |s| enqueue(s, &solve.steps, HINT))?;
     timing::settle(graph, stream, solve)?;
     let per_iteration = HostDecided::new(stream, &solve.steps)?;
     let strategies = vec![
@@ -85,7 +86,7 @@ pub fn run(common: &Common, size: u64) -> Result<()> {
     let (lowering, true_residual) = (timing::forms(&graph.explain()), judge.close());
 
     let solve = &system.solve(OMEGAS[1])?;
-    let update = graph.update(stream, |s| enqueue(s, &solve.steps, ADVICE))?;
+    let update = graph.update(stream, |s| enqueue(s, &solve.steps, HINT))?;
     let in_place = update == Update::InPlace;
     if !in_place && device.features().update_in_place {
         judge.problems.push(format!("the graph was {update}"));
@@ -117,7 +118,7 @@ fn fitting(size: u64, vectors: u64) -> Result<usize> {
 impl Judge<'_> {
     fn direct(&mut self, solve: &Workload, runs: usize) -> Result<Strategy> {
         let stream = self.stream;
-        let run = || Ok(enqueue(stream, &solve.steps, ADVICE).map(|()| None)?);
+        let run = || Ok(enqueue(stream, &solve.steps, HINT).map(|()| None)?);
         self.strategy("host loop", solve, runs, run)
     }
 

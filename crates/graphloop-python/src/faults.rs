@@ -61,17 +61,6 @@ impl Faults {
 
     /// How many of each kind of resource are alive.
     fn live(&self) -> BTreeMap<&'static str, usize> {
-        let live = self.0.live();
-        BTreeMap::from([
-            ("device_allocations", live.device_allocations),
-            ("device_bytes", live.device_bytes),
-            ("pinned_allocations", live.pinned_allocations),
-            ("streams", live.streams),
-            ("events", live.events),
-            ("modules", live.modules),
-            ("graphs", live.graphs),
-            ("executables", live.executables),
-            ("captures", live.captures),
-        ])
+        graphloop::internal::counts_by_name(self.0.live()).into()
     }
 }

@@ -72,6 +72,21 @@ pub fn cast<T: Pod, U: Pod>(buffer: &Buffer<T>) -> Buffer<U> {
     buffer.cast()
 }
 
+/// The counts under the names that the bindings give them.
+pub fn counts_by_name(live: crate::testing::Resources) -> [(&'static str, usize); 9] {
+    [
+        ("device_allocations", live.device_allocations),
+        ("device_bytes", live.device_bytes),
+        ("pinned_allocations", live.pinned_allocations),
+        ("streams", live.streams),
+        ("events", live.events),
+        ("modules", live.modules),
+        ("graphs", live.graphs),
+        ("executables", live.executables),
+        ("captures", live.captures),
+    ]
+}
+
 /// A kernel argument whose size is only known at run time.
 #[derive(Debug)]
 pub struct BytesArg<'a>(pub &'a [u8]);

@@ -49,7 +49,7 @@ pub fn run(rig: &Rig, name: &str, case: Case, budget_us: f64) -> Result<Row> {
     };
 
     let (stream, steps) = (&kernels.stream, &workload.steps);
-    let graph = &stream.capture_with(&rig.options, |s| enqueue(s, steps, rig.advice))?;
+    let graph = &stream.capture_with(&rig.options, |s| enqueue(s, steps, rig.hint))?;
     settle(graph, stream, workload)?;
     let options = interrupt::launch_options();
     let launch = || Ok(graph.launch_with(stream, &options)?.wait()?);
@@ -62,7 +62,7 @@ pub fn run(rig: &Rig, name: &str, case: Case, budget_us: f64) -> Result<Row> {
         Some(recordings) => {
             let mut theirs = baseline::rerecorder(stream, steps)?;
             race.run(&mut |round| theirs(&recordings[round % 2]), &mut |round| {
-                graph.update(stream, |s| enqueue(s, &recordings[round % 2], rig.advice))?;
+                graph.update(stream, |s| enqueue(s, &recordings[round % 2], rig.hint))?;
                 launch()
             })
         }

@@ -7,13 +7,13 @@ use graphloop::{Backend, Device, Options, Stream, testing};
 
 use crate::args::{Bench, Common};
 use crate::baseline::Baseline;
-use crate::work::{Advice, Kernels};
+use crate::work::Kernels;
 
 pub struct Rig {
     pub device: Device,
     pub baseline: Baseline,
     pub options: Options,
-    pub advice: Advice,
+    pub hint: bool,
     /// Of the device as it is, and of the device without its graph features.
     streams: [Stream; 2],
     /// For each of those, opaque and guardable.
@@ -26,7 +26,7 @@ impl Rig {
         Ok(Self {
             baseline: Baseline::new(&device)?,
             options: common.options().tuning(!bench.no_tuning),
-            advice: Advice { hint: !bench.no_hint, stretches: bench.stretches },
+            hint: !bench.no_hint,
             streams: [device.stream()?, testing::without_graph_features(&device).stream()?],
             kernels: Default::default(),
             device,

@@ -58,7 +58,7 @@ fn row(rig: &Rig, constructs: usize) -> Result<Row> {
         (&kernels.stream, Chain::new(kernels, 1, 1)?.branches(constructs, true)?.steps);
     let (capture, record_us) = timed(|| {
         let capture = stream.begin_capture(&rig.options)?;
-        enqueue(stream, &steps, rig.advice)?;
+        enqueue(stream, &steps, rig.hint)?;
         Ok(capture)
     })?;
     let (graph, build_us) = timed(|| Ok(capture.finish()?))?;

@@ -122,7 +122,7 @@ mod tests {
     use graphloop::{Device, Stop};
 
     use super::*;
-    use crate::work::{Advice, enqueue};
+    use crate::work::enqueue;
 
     #[test]
     fn a_nan_in_one_unknown_stops_the_solve_and_is_reported() -> Result<()> {
@@ -130,8 +130,8 @@ mod tests {
         let kernels = Kernels::load(&stream, true)?;
         let jacobi = Jacobi::new(&kernels, 5000)?;
         stream.write(&jacobi.b.slice(3333..3334)?, &[f32::NAN])?;
-        let (steps, advice) = (jacobi.solve(0.8)?.steps, Advice { hint: true, stretches: None });
-        let report = stream.capture(|s| enqueue(s, &steps, advice))?.launch(&stream)?.wait()?;
+        let steps = jacobi.solve(0.8)?.steps;
+        let report = stream.capture(|s| enqueue(s, &steps, true))?.launch(&stream)?.wait()?;
         assert_eq!((report.loops[0].iterations, report.loops[0].stop), (1, Stop::Nan));
         Ok(())
     }

@@ -5,7 +5,7 @@ pub mod jacobi;
 mod kernels;
 pub mod newton;
 
-use graphloop::internal::{cast, with_stretches};
+use graphloop::internal::cast;
 use graphloop::{Arg, Buffer, Condition, Grid, Kernel, Pod, Result, Stream};
 use smallvec::SmallVec;
 
@@ -67,13 +67,6 @@ pub enum Test {
     Above(Buffer<f32>, f32),
 }
 
-/// What graphloop is told about each loop, beyond its cap.
-#[derive(Clone, Copy)]
-pub struct Advice {
-    pub hint: bool,
-    pub stretches: Option<(u32, u32)>,
-}
-
 impl Workload {
     /// Zeroes the state, and waits for that.
     pub fn reset(&self, stream: &Stream) -> Result<()> {
@@ -103,7 +96,8 @@ fn loops(steps: &[Step]) -> Vec<&Loop> {
 }
 
 /// Hands steps to graphloop, which records them during a capture and otherwise runs them.
-pub fn enqueue(stream: &Stream, steps: &[Step], advice: Advice) -> Result<()> {
+/// With `hint`, it is told each loop's usual trip count.
+pub fn enqueue(stream: &Stream, steps: &[Step], hint: bool) -> Result<()> {
     steps.iter().try_for_each(|step| match step {
         Step::Call(call) => {
             let args: SmallVec<[&dyn Arg; 8]> = call.args.iter().map(Value::as_arg).collect();
@@ -111,19 +105,16 @@ pub fn enqueue(stream: &Stream, steps: &[Step], advice: Advice) -> Result<()> {
             unsafe { stream.launch(&call.kernel, Grid::new(call.blocks, call.threads), &args) }
         }
         Step::If { label, test, body } => {
-            stream.if_then(label, test.condition(), |stream| enqueue(stream, body, advice))
+            stream.if_then(label, test.condition(), |stream| enqueue(stream, body, hint))
         }
         Step::Loop(repeat) => {
             let mut limits = graphloop::Loop::capped(repeat.cap);
-            if advice.hint {
+            if hint {
                 limits = limits.expect(repeat.hint);
-            }
-            if let Some((first, repeat)) = advice.stretches {
-                limits = with_stretches(limits, first, repeat);
             }
             let body = |stream: &Stream| {
                 interrupt::check()?;
-                enqueue(stream, &repeat.body, advice)
+                enqueue(stream, &repeat.body, hint)
             };
             let run = if repeat.tests_first { Stream::while_loop } else { Stream::do_while };
             run(stream, repeat.label, repeat.test.condition(), limits, body).map(drop)

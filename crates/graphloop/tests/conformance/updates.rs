@@ -99,7 +99,8 @@ fn new_cap_takes_effect(rig: &Rig) -> Outcome {
 
 fn new_shape_is_rebuilt_and_says_why(rig: &Rig) -> Outcome {
     let it = Scene::new(rig)?;
-    let shapes: [&dyn Fn(&Stream) -> Result<()>; 5] = [
+    type Shape<'a> = &'a dyn Fn(&Stream) -> Result<()>;
+    let shapes: [Shape<'_>; 5] = [
         &|s| it.countdown(s, &Loop::capped(CAP), 1),
         &|s| it.countdown(s, &Loop::capped(CAP), 1).and(it.work(s, 2)),
         &|s| solver(&it, s, 3),
