@@ -56,12 +56,26 @@ pub const PTXAS_12_0: Tool = Tool {
     path: "nvidia/cuda_nvcc/bin/ptxas",
 };
 
-const CUDA_12_2_HEADERS: Tool = Tool {
+pub const CUDA_12_2_HEADERS: Tool = Tool {
     variable: "GRAPHLOOP_TEST_CUDA_12_2_HEADERS",
     folder: "cuda-12.2-headers",
     source: Source::Wheels,
     packages: "nvidia-cuda-runtime-cu12==12.2.* nvidia-cuda-nvcc-cu12==12.2.*",
     path: "nvidia/cuda_runtime/include",
+};
+
+pub const CUDA_12_0_HEADERS: Tool = Tool {
+    variable: "GRAPHLOOP_TEST_CUDA_12_0_HEADERS",
+    folder: "cuda-12.0-headers",
+    packages: "nvidia-cuda-runtime-cu12==12.0.* nvidia-cuda-nvcc-cu12==12.0.*",
+    ..CUDA_12_2_HEADERS
+};
+
+pub const CUDA_12_9_HEADERS: Tool = Tool {
+    variable: "GRAPHLOOP_TEST_CUDA_12_9_HEADERS",
+    folder: "cuda-12.9-headers",
+    packages: "nvidia-cuda-runtime-cu12==12.9.* nvidia-cuda-nvcc-cu12==12.9.*",
+    ..CUDA_12_2_HEADERS
 };
 
 pub const HIP_CLANG: Tool = Tool {
@@ -81,7 +95,7 @@ pub const HIP_HEADERS: Tool = Tool {
     path: "triton/backends/amd/include",
 };
 
-const HIP_6_HEADERS: Tool = Tool {
+pub const HIP_6_HEADERS: Tool = Tool {
     variable: "GRAPHLOOP_TEST_HIP_6_HEADERS",
     folder: "hip-6-headers",
     packages: "--python-version=3.12 triton==3.3.1",
@@ -94,6 +108,14 @@ pub const CUDA_12_2: Tool = Tool {
     source: Source::Conda,
     packages: "cuda-version=12.2 cuda-nvcc-impl cuda-cudart-dev cuda-profiler-api",
     path: "",
+};
+
+pub const ROCM_DEVICE_LIBS: Tool = Tool {
+    variable: "GRAPHLOOP_TEST_ROCM_DEVICE_LIBS",
+    folder: "rocm-device-libs",
+    source: Source::Conda,
+    packages: "rocm-device-libs=6.4.3",
+    path: "lib/amdgcn/bitcode",
 };
 
 pub const NVSHMEM: Tool = Tool {
@@ -117,7 +139,9 @@ pub const ALL: &[Tool] = &[
     PYTHON,
     CUDA,
     PTXAS_12_0,
+    CUDA_12_0_HEADERS,
     CUDA_12_2_HEADERS,
+    CUDA_12_9_HEADERS,
     HIP_CLANG,
     HIP_HEADERS,
     HIP_6_HEADERS,
@@ -129,13 +153,7 @@ pub const ALL: &[Tool] = &[
         packages: "hip-runtime-amd=6.3.3",
         path: "",
     },
-    Tool {
-        variable: "GRAPHLOOP_TEST_ROCM_DEVICE_LIBS",
-        folder: "rocm-device-libs",
-        source: Source::Conda,
-        packages: "rocm-device-libs=6.4.3",
-        path: "lib/amdgcn/bitcode",
-    },
+    ROCM_DEVICE_LIBS,
     NVSHMEM,
     NVSHMEM_3_6,
 ];
@@ -256,7 +274,7 @@ impl Tool {
         };
         // Standard output is kept for `--env`.
         installer.args(self.packages.split_whitespace()).stdout(io::stderr()).read()?;
-        if self.variable == CUDA_12_2_HEADERS.variable {
+        if self.path == CUDA_12_2_HEADERS.path {
             // The runtime's headers include these, which come in the compiler's wheel.
             let crt = folder.join("nvidia/cuda_nvcc/include/crt");
             fs::rename(crt, folder.join(self.path).join("crt"))?;
