@@ -110,7 +110,7 @@ pub(crate) fn call<F: FnOnce() -> Result>(work: F) -> graphloop_status {
     }
 }
 
-fn remember(status: graphloop_status, error: Error) -> graphloop_status {
+pub(crate) fn remember(status: graphloop_status, error: Error) -> graphloop_status {
     let (message, driver_call) = (c_string(&error.to_string()), error.call().map(c_string));
     ERRORS.set(ERRORS.get() + 1);
     _ = LAST_ERROR

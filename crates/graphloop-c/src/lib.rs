@@ -24,3 +24,5 @@ mod graph;
 mod plan;
 mod report;
 mod testing;
+
+mod compat;

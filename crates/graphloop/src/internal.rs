@@ -9,6 +9,7 @@ use bytemuck::Pod;
 pub use graphloop_driver as driver;
 use graphloop_driver::{CaptureState, Driver};
 
+pub use crate::assemble::{Part, assemble};
 use crate::capture::{Recorder, foreign};
 use crate::location::Location;
 use crate::{

@@ -37,6 +37,7 @@
 //! atomics), and a body's effects on the host, such as swapping two buffers, which happen once, at
 //! recording.
 
+mod assemble;
 mod build;
 mod capture;
 mod condition;

@@ -47,6 +47,12 @@ __device__ inline bool guard_admits(const Guard guard) {
   return !guard.word || *guard.word - guard.low <= guard.span;
 }
 
+// cudaGraphSetConditional and hipGraphSetConditional, under graphloop/cuda_compat.h. The upper half
+// of the word tells the host that it was set.
+__device__ inline void set_conditional(unsigned long long handle, unsigned int value) {
+  *reinterpret_cast<volatile unsigned long long*>(handle) = 1ull << 32 | value;
+}
+
 }  // namespace detail
 }  // namespace graphloop
 
