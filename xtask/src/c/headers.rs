@@ -12,8 +12,8 @@ use super::{Installed, WARNINGS, own, succeeds};
 use crate::tools::{CUDA, CUDA_12_2, HIP_CLANG, HIP_HEADERS, NVSHMEM, NVSHMEM_3_6, Tool};
 use crate::workspace::{Run, root};
 
-const FUSSY: &str = "-Wconversion -Wsign-conversion -Wcast-qual -Wundef";
-const MODES: [&str; 5] = [
+pub const FUSSY: &str = "-Wconversion -Wsign-conversion -Wcast-qual -Wundef";
+pub const MODES: [&str; 5] = [
     "-rdc=false",
     "-rdc=false -DOURS_FIRST",
     "-rdc=true",

@@ -1,5 +1,8 @@
 //! Tests the C and C++ interface as its users get it: installed into a prefix.
 
+mod compat;
+mod compat_headers;
+mod compat_toolkits;
 mod headers;
 mod programs;
 
@@ -36,7 +39,8 @@ pub fn test(tools: &Tools) -> Result<()> {
     // No installed file may name its prefix.
     fs::rename(first, &prefix)?;
     let installed = Arc::new(Installed { prefix, tools: tools.clone() });
-    let trials = [programs::trials(&installed), headers::trials(&installed)];
+    let trials = [programs::trials, headers::trials, compat::trials, compat_headers::trials];
+    let trials = trials.map(|trials| trials(&installed));
     let filter = std::env::var("GRAPHLOOP_TEST_FILTER").ok();
     let arguments = Arguments { filter, ..Arguments::default() };
     let conclusion = libtest_mimic::run(&arguments, trials.into_iter().flatten().collect());
@@ -58,6 +62,7 @@ pub fn kit(kit: &Kit) -> Result<()> {
     let script = format!("INPUT({})\n", install::SONAME);
     fs::write(kit.folder.join("c/prefix/lib/libgraphloop.so"), script)?;
 
+    compat::kit(kit, &prefix)?;
     let installed = Installed { prefix, tools: Tools::fetch(&[CUDA])? };
     kit.add_stripped(&programs::suite(&installed, folder)?, "c/suite")?;
     kit.add_stripped(&programs::runtime(&installed, folder)?, "c/runtime")
