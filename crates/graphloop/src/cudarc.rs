@@ -1,4 +1,4 @@
-//! The streams and slices of the [`cudarc`](::cudarc) crate.
+//! The streams and slices of the `cudarc` crate.
 //!
 //! Wrap the stream with [`Stream::from_cudarc`], and hand every slice that a body uses to
 //! [`Slice::new`]. cudarc's launches, copies and library calls are then recorded like any other.
