@@ -6,6 +6,7 @@ mod doctor;
 #[cfg(unix)]
 mod interrupt;
 mod jacobi;
+mod manual;
 
 use std::process::{Command, Output};
 
