@@ -4,7 +4,6 @@ mod control;
 mod direct;
 pub(crate) mod foreign;
 mod recorder;
-mod seen;
 
 use std::fmt;
 use std::marker::PhantomData;

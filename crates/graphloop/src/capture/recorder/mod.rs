@@ -1,0 +1,201 @@
+//! The state of one recording: its open bodies, what it must keep alive, and its first error.
+
+mod find;
+mod seen;
+mod segments;
+
+use std::sync::{Arc, OnceLock};
+
+use graphloop_driver::{CaptureState, Failure, RawFunction};
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::device::{Memory, release_deferred};
+use crate::location::Location;
+use crate::program::{Body, Item, Kept, MAX_DEPTH, Program};
+use crate::{Error, Kernel, Result, Stream};
+use seen::Seen;
+
+pub(crate) struct Recorder {
+    stream: Stream,
+    state: Mutex<State>,
+    first_error: OnceLock<Error>,
+    /// Some of the keys of the state's `kernels` and `kept`.
+    seen_kernels: Seen,
+    seen_memory: Seen,
+}
+
+struct State {
+    /// The top level, then each body that is being recorded.
+    frames: Vec<Frame>,
+    /// The driver's capture of the current segment; `None` while the stream is not captured.
+    segment: Option<Capturing>,
+    kernels: FxHashMap<RawFunction, Kernel>,
+    kept: FxHashMap<usize, Kept>,
+    /// The last point at which the capture was known to be whole, and its checkpoint's label.
+    whole_at: (Location, Option<String>),
+}
+
+#[derive(Clone, Copy)]
+struct Capturing {
+    id: Option<u64>,
+}
+
+#[derive(Default)]
+struct Frame {
+    name: String,
+    items: Vec<Item>,
+    /// Segments that were ended here, empty ones included.
+    cuts: usize,
+}
+
+impl Recorder {
+    pub fn open(stream: &Stream, location: &Location) -> Result<Arc<Self>> {
+        if stream.raw().is_legacy_default() {
+            return Err(Error::capture("the legacy default stream cannot be captured")
+                .remedy("Record on a stream of your own. The graph can be launched on any."));
+        }
+        if stream.device().driver().capture_state(stream.raw())? != CaptureState::Idle {
+            return Err(Error::capture("the stream is being captured already").remedy(
+                "End that capture first. Control calls work inside it as it is, and a finished \
+                 graph can be inserted into it.",
+            ));
+        }
+        let state = Mutex::new(State {
+            frames: vec![Frame::default()],
+            segment: None,
+            kernels: FxHashMap::default(),
+            kept: FxHashMap::with_capacity_and_hasher(14, FxBuildHasher),
+            whole_at: (location.clone(), None),
+        });
+        let recorder = Arc::new(Self {
+            stream: stream.clone(),
+            state,
+            first_error: OnceLock::new(),
+            seen_kernels: Seen::default(),
+            seen_memory: Seen::default(),
+        });
+        recorder.begin_segment().inspect_err(|_| recorder.discard_segment())?;
+        recorder.list();
+        Ok(recorder)
+    }
+
+    pub fn finish(&self, location: &Location) -> Result<Program> {
+        self.attempt(location, || {
+            if self.state.lock().frames.len() > 1 {
+                return Err(Error::capture("a capture cannot end inside one of its own bodies"));
+            }
+            let last = self.end_segment()?;
+            let body = if self.state.lock().frames[0].cuts == 0 {
+                Body::Plain(last)
+            } else {
+                self.add_segment(last)?;
+                Body::Tree(std::mem::take(&mut self.state.lock().frames[0].items))
+            };
+            let kept = std::mem::take(&mut self.state.lock().kept);
+            Ok(Program { body, kept })
+        })
+    }
+
+    /// Takes the stream out of capture mode, whatever happened.
+    pub fn close(self: &Arc<Self>) {
+        self.discard_segment();
+        self.unlist();
+        if self.state.lock().frames.len() > 1 {
+            self.first_error.get_or_init(|| Error::capture("the capture ended inside a body"));
+        }
+        release_deferred();
+    }
+
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Runs calls unless the recording has failed. Any failure comes back as the first one.
+    #[inline]
+    pub fn attempt<T>(&self, location: &Location, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.first_error()?;
+        let value = calls().map_err(|error| self.fail(error, location, None))?;
+        self.first_error().map(|()| value)
+    }
+
+    pub fn checkpoint(&self, label: &str, location: &Location) -> Result<()> {
+        self.first_error()?;
+        self.check_whole().map_err(|error| self.fail(error, location, Some(label)))?;
+        self.state.lock().whole_at = (location.clone(), Some(label.into()));
+        Ok(())
+    }
+
+    pub fn keep(&self, value: Kept) {
+        self.state.lock().keep(value);
+    }
+
+    #[inline]
+    pub fn keep_kernel(&self, kernel: &Kernel) {
+        let function = kernel.0.function;
+        if !self.seen_kernels.has(function.0) {
+            let mut state = self.state.lock();
+            state.kernels.entry(function).or_insert_with(|| kernel.clone());
+            self.seen_kernels.add(function.0);
+        }
+    }
+
+    #[inline]
+    pub fn keep_memory(&self, memory: &Arc<Memory>) {
+        let address = Arc::as_ptr(memory).addr();
+        if !self.seen_memory.has(address) {
+            self.keep(memory.clone());
+            self.seen_memory.add(address);
+        }
+    }
+
+    #[inline]
+    fn first_error(&self) -> Result<()> {
+        match self.first_error.get() {
+            None => Ok(()),
+            Some(error) => Err(error.clone()),
+        }
+    }
+
+    #[cold]
+    fn fail(&self, mut error: Error, location: &Location, checkpoint: Option<&str>) -> Error {
+        if let Some(first) = self.first_error.get() {
+            return first.clone();
+        }
+        let state = self.state.lock();
+        if error.failure() == Some(Failure::CaptureInvalidated) {
+            let point = |location: &Location, label: Option<&str>| match label {
+                Some(label) => format!("checkpoint {label:?} ({location})"),
+                None => location.to_string(),
+            };
+            error = error.because(format!(
+                "other code broke the capture in segment {}, between {} and {}",
+                state.frames.last().map_or(0, |frame| frame.cuts) + 1,
+                point(&state.whole_at.0, state.whole_at.1.as_deref()),
+                point(location, checkpoint),
+            ));
+        }
+        let path = state.frames[1..].iter().map(|frame| frame.name.clone());
+        let error = error.within(path).during("capture", location);
+        self.first_error.get_or_init(|| error).clone()
+    }
+}
+
+impl State {
+    fn frame(&mut self) -> &mut Frame {
+        let last = self.frames.len() - 1;
+        &mut self.frames[last]
+    }
+
+    fn keep(&mut self, value: Kept) {
+        self.kept.entry(Arc::as_ptr(&value).addr()).or_insert(value);
+    }
+}
+
+pub(super) fn check_depth(depth: usize) -> Result<()> {
+    if depth <= MAX_DEPTH {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("loops and branches nest {MAX_DEPTH} deep at most"))
+        .remedy("Use one switch in place of a chain of if-else."))
+}

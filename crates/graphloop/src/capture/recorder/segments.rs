@@ -1,0 +1,148 @@
+//! Cutting a recording into segments and bodies.
+
+use std::sync::Arc;
+
+use graphloop_driver::{CaptureMode, CaptureState, Failure};
+
+use super::{Capturing, Frame, Recorder, check_depth};
+use crate::device::Owned;
+use crate::location::Location;
+use crate::program::{Construct, Head, Item, Recorded, height};
+use crate::{Error, Result};
+
+impl Recorder {
+    /// Records a construct, calling `body` for each of its arms.
+    pub fn construct(&self, head: Head, body: &mut dyn FnMut(usize) -> Result<()>) -> Result<()> {
+        let location = head.location.clone();
+        self.attempt(&location, || {
+            self.check_depth(1)?;
+            self.cut(&location)?;
+            let bodies = (0..head.arms()).map(|arm| self.body(&head, || body(arm)));
+            let bodies = bodies.collect::<Result<_>>()?;
+            self.push([Item::Construct(Arc::new(Construct::new(head, bodies)))]);
+            Ok(())
+        })
+    }
+
+    /// Adds finished items at the current point.
+    pub fn splice(&self, items: &[Item], location: &Location) -> Result<()> {
+        self.check_depth(height(items))?;
+        self.cut(location)?;
+        self.push(items.iter().cloned());
+        Ok(())
+    }
+
+    fn body(&self, head: &Head, record: impl FnOnce() -> Result<()>) -> Result<Vec<Item>> {
+        /// Closes the frame also when a panic, which the caller may catch, passes through.
+        struct Open<'a> {
+            recorder: &'a Recorder,
+            /// The control call, until its body has returned.
+            inside: Option<&'a Location>,
+        }
+        impl Drop for Open<'_> {
+            fn drop(&mut self) {
+                if let Some(location) = self.inside {
+                    self.recorder.fail(Error::capture("the body panicked"), location, None);
+                }
+                let frame = self.recorder.state.lock().frames.pop();
+                drop(frame);
+            }
+        }
+
+        self.state.lock().frames.push(Frame { name: head.name(), ..Frame::default() });
+        let mut open = Open { recorder: self, inside: Some(&head.location) };
+        let recorded = self.attempt(&head.location, record);
+        open.inside = None;
+        recorded?;
+        self.attempt(&head.location, || {
+            self.cut(&head.location)?;
+            let items = std::mem::take(&mut self.state.lock().frame().items);
+            if items.is_empty() && head.limits().is_some_and(|limits| limits.cap.is_none()) {
+                let cause = "the loop has no cap and its body is empty, so it could never end";
+                return Err(Error::invalid(cause).remedy(
+                    "Check that the body enqueues its work on the stream being captured.",
+                ));
+            }
+            Ok(items)
+        })
+    }
+
+    fn check_depth(&self, further: usize) -> Result<()> {
+        check_depth(self.state.lock().frames.len() - 1 + further)
+    }
+
+    fn push(&self, items: impl IntoIterator<Item = Item>) {
+        self.state.lock().frame().items.extend(items);
+    }
+
+    /// Ends the current segment and begins the next.
+    fn cut(&self, location: &Location) -> Result<()> {
+        let ended = self.end_segment().and_then(|recorded| self.add_segment(recorded));
+        // Also after a failure: a caller that ignores it must not have its work run for real.
+        let begun = if self.state.lock().segment.is_none() { self.begin_segment() } else { Ok(()) };
+        ended.and(begun)?;
+        self.state.lock().whole_at = (location.clone(), None);
+        Ok(())
+    }
+
+    pub(super) fn add_segment(&self, recorded: Arc<Recorded>) -> Result<()> {
+        self.push(recorded.items()?);
+        self.state.lock().frame().cuts += 1;
+        Ok(())
+    }
+
+    pub(super) fn begin_segment(&self) -> Result<()> {
+        let (driver, raw) = (self.stream.device().driver(), self.stream.raw());
+        driver.capture_begin(raw, CaptureMode::ThreadLocal)?;
+        self.state.lock().segment = Some(Capturing { id: None });
+        if let CaptureState::Active { id, .. } = driver.capture_state(raw)? {
+            self.state.lock().segment = Some(Capturing { id: Some(id) });
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_whole(&self) -> Result<()> {
+        match self.stream.device().driver().capture_state(self.stream.raw())? {
+            CaptureState::Active { id, .. } if Some(id) == self.segment_id() => Ok(()),
+            // Only ending the capture gives the driver's own word for it.
+            CaptureState::Invalidated => {
+                let ended = self.take_segment().map(drop);
+                let begun = self.begin_segment();
+                ended.and(begun).and(Err(Error::capture("other code broke the capture")))
+            }
+            state => {
+                if state == CaptureState::Idle {
+                    self.state.lock().segment = None;
+                }
+                Err(Error::capture("other code ended the capture")
+                    .remedy("Do not begin or end a capture on this stream inside a body."))
+            }
+        }
+    }
+
+    pub(super) fn end_segment(&self) -> Result<Arc<Recorded>> {
+        self.check_whole()?;
+        self.take_segment().map(Arc::new)
+    }
+
+    fn take_segment(&self) -> Result<Recorded> {
+        let device = self.stream.device();
+        self.state.lock().segment = None;
+        let graph = Owned::new(device, device.driver().capture_end(self.stream.raw())?);
+        let mut state = self.state.lock();
+        self.seen_kernels.clear();
+        Ok(Recorded { graph, kernels: std::mem::take(&mut state.kernels) })
+    }
+
+    pub(super) fn discard_segment(&self) {
+        if self.state.lock().segment.is_none() {
+            return;
+        }
+        let ended = self.take_segment();
+        // A recording that failed or was abandoned may well be broken, or have a fork open.
+        let expected = [Failure::CaptureInvalidated, Failure::CaptureUnjoined].map(Some);
+        if !ended.as_ref().is_err_and(|error| expected.contains(&error.failure())) {
+            self.stream.device().note_background(ended);
+        }
+    }
+}
