@@ -112,6 +112,8 @@ impl Queue {
         self.reapers.extend(in_background(&self.device, move || {
             let driver = device.driver();
             device.note_background(device.relaxed(|| {
+                // Borrowed: releasing them may fail too, and must not be the first error.
+                let (last, unsettled) = (last.as_ref(), unsettled.as_ref());
                 let waited =
                     last.map_or(Ok(()), |(ticket, _)| driver.event_synchronize(ticket.raw()));
                 let settled =
