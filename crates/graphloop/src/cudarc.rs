@@ -163,6 +163,7 @@ impl<T> fmt::Debug for Slice<T> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T> Arg for Slice<T> {}
 impl<T> Passed for Slice<T> {
     fn bytes(&self) -> &[u8] {
