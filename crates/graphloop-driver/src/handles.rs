@@ -30,6 +30,9 @@ handles! {
 }
 
 impl RawStream {
+    /// The one default stream that is another stream on each thread.
+    pub const PER_THREAD: Self = Self(2);
+
     /// Whether this is the legacy default stream, which cannot be captured.
     pub fn is_legacy_default(self) -> bool {
         self.0 <= 1

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use graphloop_driver::RawGraph;
 
+use crate::capture::check_depth;
 use crate::device::Owned;
 use crate::location::Location;
 use crate::program::{Body, Construct, Control, Head, Item, MAX_DEPTH, Program, Recorded, height};
-use crate::{Condition, Device, Error, Graph, Loop, Options, Result};
+use crate::{Condition, Device, Graph, Loop, Options, Result};
 
 /// A part of a program.
 pub struct Part(Item);
@@ -61,8 +62,6 @@ fn items(parts: Vec<Part>) -> Vec<Item> {
 /// Plans and builds the program that runs `parts` in turn.
 pub fn assemble(device: &Device, parts: Vec<Part>, options: Options) -> Result<Graph> {
     let items = items(parts);
-    if height(&items) > MAX_DEPTH {
-        return Err(Error::invalid(format!("loops and branches nest {MAX_DEPTH} deep at most")));
-    }
+    check_depth(height(&items))?;
     Graph::new(device, Program { body: Body::Tree(items), kept: Default::default() }, options)
 }

@@ -205,7 +205,7 @@ unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b Slice<T>> for LaunchArgs<'a> {
         // The launch does not tell its stream, so any open recording may be the one.
         let memory = &slice.buffer.memory;
         let open = memory.device.shared().recorders.lock().clone();
-        open.iter().for_each(|recorder| recorder.keep(memory.clone()));
+        open.iter().for_each(|recorder| recorder.keep_memory(memory));
         self.arg(&slice.address)
     }
 }

@@ -131,22 +131,6 @@ pub fn embed(
     foreign::embed(outer, side, options, &Location::caller(), &mut body)
 }
 
-/// Adds a graph without control flow to this thread's capture of `stream`, as one segment, and
-/// takes ownership of it whatever the result.
-///
-/// # Safety
-///
-/// `graph` is a live graph of the stream's driver that nothing else owns.
-#[track_caller]
-pub unsafe fn adopt_segment(stream: &Stream, graph: driver::RawGraph) -> Result<()> {
-    let (device, location) = (stream.device(), Location::caller());
-    let graph = crate::device::Owned::new(device, graph);
-    let recorded = Arc::new(crate::program::Recorded { graph, kernels: Default::default() });
-    let recorder =
-        Recorder::begun_on(stream).ok_or_else(|| Error::capture("no capture is open"))?;
-    recorder.attempt(&location, || recorder.splice(&recorded.items()?, &location))
-}
-
 /// Launches a graph. While the host waits for the device, it calls `interrupted` every few
 /// milliseconds, and cancels the graph's launches when that returns true.
 #[track_caller]

@@ -12,15 +12,13 @@ use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 
 use super::compat_toolkits::*;
-use super::{Installed, WARNINGS, own, succeeds};
+use super::{Installed, TARGETS, WARNINGS, own, succeeds};
 use crate::kit::Kit;
 use crate::tools::{self, Tool, Tools};
 use crate::workspace::command;
 
 const CASES: &str = "main harness flow capture lifetime update errors limits";
 const PER_THREAD: &str = "-DCUDA_API_PER_THREAD_DEFAULT_STREAM -DHIP_API_PER_THREAD_DEFAULT_STREAM";
-const TARGETS: &str =
-    "-gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=sm_90";
 
 pub fn trials(c: &Arc<Installed>) -> Vec<Trial> {
     let on_mock = |toolkit: Toolkit| {

@@ -24,6 +24,8 @@ const CRATE: &str = "crates/graphloop-c";
 const KERNELS: &str = "crates/graphloop/tests/support/kernels.ptx";
 const WARNINGS: &str = "-Wall -Wextra -Wpedantic -Wshadow -Werror";
 const NVCC_FLAGS: &str = "-std=c++17 -Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror";
+const TARGETS: &str =
+    "-gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=sm_90";
 
 /// An installed graphloop, and the tools to build against it.
 struct Installed {

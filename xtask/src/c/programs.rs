@@ -8,7 +8,7 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 
-use super::{Installed, KERNELS, WARNINGS, own, succeeds};
+use super::{Installed, KERNELS, TARGETS, WARNINGS, own, succeeds};
 use crate::tools::{CUDA, NVSHMEM, PYTHON};
 use crate::workspace::{Run, command, on_path, root};
 
@@ -49,8 +49,7 @@ pub fn suite(c: &Installed, folder: &Path) -> Result<PathBuf> {
 /// Builds the tests that use the CUDA runtime, and so need a GPU.
 pub fn runtime(c: &Installed, folder: &Path) -> Result<PathBuf> {
     succeeds(c.compiler("cc", "-std=c11 -c", folder).arg(own("tests/suite/harness.c")))?;
-    let targets = "-gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=sm_90";
-    let mut nvcc = c.nvcc(&CUDA, &format!("{targets} -o runtime harness.o"), folder)?;
+    let mut nvcc = c.nvcc(&CUDA, &format!("{TARGETS} -o runtime harness.o"), folder)?;
     nvcc.arg(own("tests/suite/runtime.cu")).arg("-L").arg(c.tools.path(&CUDA)?.join("lib"));
     succeeds(nvcc.arg("-L").arg(c.prefix.join("lib")).arg("-lgraphloop"))?;
     Ok(folder.join("runtime"))

@@ -40,7 +40,8 @@ pub struct Splice {
 
 fn key(stream: RawStream) -> Key {
     thread_local!(static HERE: u8 = const { 0 });
-    (stream, if stream.0 == 2 { HERE.with(|here| std::ptr::from_ref(here).addr()) } else { 0 })
+    let this_thread = || HERE.with(|here| std::ptr::from_ref(here).addr());
+    (stream, if stream == RawStream::PER_THREAD { this_thread() } else { 0 })
 }
 
 impl Captures {

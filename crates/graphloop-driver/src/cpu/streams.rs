@@ -10,7 +10,6 @@ use super::work::Work;
 use crate::{Address, Launch, RawStream, codes};
 
 const LEGACY: RawStream = RawStream(1);
-const PER_THREAD: RawStream = RawStream(2);
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -29,7 +28,7 @@ impl Drop for Stream {
 /// The handle under which the table holds a stream.
 pub(super) fn canonical(stream: RawStream) -> RawStream {
     match stream {
-        PER_THREAD => RawStream(this_thread()),
+        RawStream::PER_THREAD => RawStream(this_thread()),
         _ if stream.is_legacy_default() => LEGACY,
         _ => stream,
     }
@@ -37,7 +36,7 @@ pub(super) fn canonical(stream: RawStream) -> RawStream {
 
 impl State {
     pub fn stream(&mut self, stream: RawStream) -> Answer<&mut Stream> {
-        if stream <= PER_THREAD {
+        if stream <= RawStream::PER_THREAD {
             self.streams.0.entry(canonical(stream)).or_default().is_default = true;
         }
         self.streams.get_mut(canonical(stream))
@@ -115,7 +114,11 @@ impl Device {
 
     pub fn stream_destroy(&self, stream: RawStream) -> Answer<()> {
         let mut state = self.lock();
-        require(stream > PER_THREAD, codes::INVALID_HANDLE, "a default stream is never destroyed")?;
+        require(
+            stream > RawStream::PER_THREAD,
+            codes::INVALID_HANDLE,
+            "a default stream is never destroyed",
+        )?;
         state.leave_capture(stream)?;
         let tail = state.streams.remove(stream)?.queue.tail();
         state.orphans.push(tail);

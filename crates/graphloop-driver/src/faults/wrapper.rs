@@ -84,7 +84,10 @@ macro_rules! pairs {
 }
 
 fn capture_on(stream: RawStream) -> Resource {
-    Resource::Capture(stream, (stream.0 == 2).then(|| std::thread::current().id()))
+    Resource::Capture(
+        stream,
+        (stream == RawStream::PER_THREAD).then(|| std::thread::current().id()),
+    )
 }
 
 impl Books<'_> {

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 
 use super::copied;
 
-/// Room for a pointer to each argument, on the stack for most kernels. A `SmallVec` takes three
-/// times as long to fill, which shows when a graph is recorded for each launch.
+/// Room for a pointer to each argument, on the stack for most kernels. A `SmallVec` takes more
+/// instructions to fill, which shows when a graph is recorded for each launch.
 #[derive(Default)]
 pub(crate) struct ArgumentPointers {
     few: [*mut c_void; 12],

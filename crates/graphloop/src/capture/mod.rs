@@ -9,7 +9,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-pub(crate) use recorder::Recorder;
+pub(crate) use recorder::{Recorder, check_depth};
 
 use crate::location::Location;
 use crate::program::Program;

@@ -74,7 +74,7 @@ impl Device {
             if let Some(newest) = self.info().ptx_isa {
                 graphloop_ptx::limit_isa(&mut text, newest);
             }
-            let load = || self.load_ptx(text.as_bytes(), true, fmad)?.describe(function, name);
+            let load = || self.load_ptx(&text, true, fmad)?.describe(function, name);
             let kernel = self.relaxed(load)?;
             let mut adopted = self.shared().adopted.lock();
             adopted.retain(|_, kernel| kernel.strong_count() > 0);
@@ -90,7 +90,7 @@ impl Device {
             (Backend::Cuda, Some(ptx), ..) if source.opaque => {
                 self.load_image(Image::Ptx(&self.decode(ptx)?), Vec::new(), OPTED_OUT)
             }
-            (Backend::Cuda, Some(ptx), ..) => self.load_ptx(ptx, false, true),
+            (Backend::Cuda, Some(ptx), ..) => self.load_ptx(&self.decode(ptx)?, false, true),
             (Backend::Hip, _, Some(text), _) => {
                 self.load_image(Image::HipSource(text), Vec::new(), NO_PTX)
             }
@@ -150,11 +150,10 @@ impl Device {
         }
     }
 
-    fn load_ptx(&self, ptx: &[u8], foreign: bool, fmad: bool) -> Result<Module> {
-        let text = self.decode(ptx)?;
+    fn load_ptx(&self, text: &str, foreign: bool, fmad: bool) -> Result<Module> {
         let (sm, early_launch) = (self.info().sm, self.can().early_launch);
         let options = graphloop_ptx::Options { sm, early_launch, foreign, fmad };
-        let why_not = match graphloop_ptx::rewrite(&text, &options) {
+        let why_not = match graphloop_ptx::rewrite(text, &options) {
             Ok(new) => match self.load_image(Image::Ptx(&new.text), new.kernels, "") {
                 Err(error) if error.failure() == Some(Failure::BadImage) => error.brief(),
                 loaded => return loaded,
@@ -163,7 +162,7 @@ impl Device {
         };
         // If the fault is the module's own, this reports it with the user's line numbers.
         let otherwise = format!("its PTX could not be rewritten: {why_not}");
-        self.load_image(Image::Ptx(&text), Vec::new(), &otherwise)
+        self.load_image(Image::Ptx(text), Vec::new(), &otherwise)
     }
 }
 

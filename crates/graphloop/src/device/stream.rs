@@ -136,17 +136,8 @@ impl Stream {
         location: &Location,
         calls: impl FnOnce(Option<&Recorder>) -> Result<T>,
     ) -> Result<T> {
-        let found;
-        let begun = Recorder::begun_on(self);
-        let recorder = match &begun {
-            Some(recorder) => Some(&***recorder),
-            None => {
-                found = Recorder::blame(action, location, || Recorder::of(self))?;
-                found.as_deref()
-            }
-        };
-        match recorder {
-            Some(recorder) => recorder.attempt(location, || calls(Some(recorder))),
+        match Recorder::blame(action, location, || Recorder::of(self))? {
+            Some(recorder) => recorder.attempt(location, || calls(Some(&recorder))),
             None => calls(None).map_err(|error| error.during(action, location)),
         }
     }

@@ -107,7 +107,7 @@ impl Stream {
     pub(crate) fn uses<T>(&self, recorder: Option<&Recorder>, buffer: &Buffer<T>) -> Result<()> {
         self.device().check_same("the buffer", &buffer.memory.device)?;
         if let Some(recorder) = recorder {
-            recorder.keep(buffer.memory.clone());
+            recorder.keep_memory(&buffer.memory);
         }
         Ok(())
     }

@@ -14,8 +14,6 @@ use crate::{Device, Result, Stream};
 /// The event at the end of a launch. It is used again once nothing else holds it.
 pub(super) type Ticket = Arc<Owned<RawEvent>>;
 
-/// The one default stream that is another stream on each thread.
-const PER_THREAD: RawStream = RawStream(2);
 /// Tickets made beforehand: the last launch's, the next one's, and some for handles that linger.
 const TICKETS: usize = 4;
 /// Replaced recordings that may pile up behind a busy graph before a thread waits to drop them.
@@ -56,7 +54,7 @@ impl Queue {
     pub fn begin(&mut self, stream: &Stream) -> Result<Ticket> {
         self.settle()?;
         if let Some((ticket, on)) = &self.last
-            && (!on.is(stream) || on.raw() == PER_THREAD)
+            && (!on.is(stream) || on.raw() == RawStream::PER_THREAD)
         {
             self.device.driver().stream_wait(stream.raw(), ticket.raw())?;
         }

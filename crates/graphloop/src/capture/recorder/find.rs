@@ -43,10 +43,15 @@ impl Recorder {
     }
 
     /// The recording that work on `stream` goes into, by a fork or from another thread too.
-    pub fn of(stream: &Stream) -> Result<Option<Arc<Self>>> {
-        if let Some(recorder) = Self::begun_on(stream) {
-            return Ok(Some(Arc::clone(&recorder)));
+    #[inline]
+    pub fn of(stream: &Stream) -> Result<Option<Local>> {
+        match Self::begun_on(stream) {
+            None => Ok(Self::begun_elsewhere(stream)?.map(Rc::new)),
+            begun => Ok(begun),
         }
+    }
+
+    fn begun_elsewhere(stream: &Stream) -> Result<Option<Arc<Self>>> {
         let (device, inside) = (stream.device(), Self::innermost());
         if inside.is_none() && device.shared().recorders.lock().is_empty() {
             return Ok(None);

@@ -127,7 +127,7 @@ impl Recorder {
     }
 
     pub fn keep(&self, value: Kept) {
-        self.state.lock().keep(value);
+        self.state.lock().kept.entry(Arc::as_ptr(&value).addr()).or_insert(value);
     }
 
     #[inline]
@@ -186,13 +186,9 @@ impl State {
         let last = self.frames.len() - 1;
         &mut self.frames[last]
     }
-
-    fn keep(&mut self, value: Kept) {
-        self.kept.entry(Arc::as_ptr(&value).addr()).or_insert(value);
-    }
 }
 
-pub(super) fn check_depth(depth: usize) -> Result<()> {
+pub(crate) fn check_depth(depth: usize) -> Result<()> {
     if depth <= MAX_DEPTH {
         return Ok(());
     }
