@@ -17,6 +17,8 @@ const LOWEST_ADDRESS: u64 = 1 << 22;
 
 /// PyTorch's function objects that hold a scalar.
 const WITH_SCALARS: [&str; 3] = ["UnaryFunctor", "FillFunctor", "CUDAFunctor"];
+/// By these, in a mangled name, cuFFT's kernels are known.
+const CUFFTS_TYPES: [&str; 2] = ["18kernel_arguments_t", "20loadstore_modifier_t"];
 
 pub(super) struct Change {
     pub offset: usize,
@@ -90,6 +92,10 @@ fn beliefs(
         Type::Unknown if size == 8 => each(Belief::Scalar),
         // NCCL takes new buffers for each recording of a collective.
         _ if signature.symbol.contains("nccl") => each(Belief::Nothing),
+        // cuFFT passes no factors, and leaves parts of old pointers that look like them.
+        _ if CUFFTS_TYPES.iter().any(|name| signature.symbol.contains(name)) => {
+            each(Belief::Pointer)
+        }
         _ if is_pytorchs(signature.symbol) => of_pytorch(signature.symbol, index, size, all, pair)?,
         // An empty class is one byte.
         _ if size == 1 || is_cupys_indexer(all) => each(Belief::Nothing),
@@ -260,8 +266,10 @@ mod tests {
     const LAMBDA: &str = "_ZN2at6native29vectorized_elementwise_kernelILi4EZZZNS0_UlfE_";
     const STRIDED: &str = "_ZN2at6native18elementwise_kernelILi128ELi2E";
     const LISTS: &str = "_ZN2at6native25multi_tensor_apply_kernel";
+    const FFT: &str =
+        "_Z14vector_fft_r2cILj256EL9padding_t70EL9twiddle_t0EL20loadstore_modifier_t2";
 
-    // The words are from recordings of PyTorch 2.11 and cuBLAS 13.
+    // The words are from recordings of PyTorch 2.11, cuBLAS 13 and cuFFT 12.
 
     #[test]
     fn a_changed_field_is_found() {
@@ -270,6 +278,7 @@ mod tests {
         assert!(changes(MULTIPLY, 8, 0, [0x3f43_e48d_0101_0001, 0x3deb_a04b_0101_0001]));
         assert!(changes(LAMBDA, 24, 8, [0x7f7e_41b0_0000, 0x7f7e_41b8_0000]));
         assert!(changes(STRIDED, 536, 504, [0x7f7c_27e0_2800, 0x7f7c_27e0_2804]));
+        assert!(changes(FFT, 168, 0, [0x7f7c_27e0_2800, 0x7f7c_27e0_2c00]));
         assert!(changes("sm80_xmma_gemm", 736, 528, [0x4160_0000, 0x4170_0000]));
     }
 
@@ -281,6 +290,7 @@ mod tests {
         assert!(!changes(STRIDED, 648, 136, [5, 6]));
         assert!(!changes(LISTS, 3144, 3016, [0x7f7c_27e0_2800, 0x7f7c_27e0_2c00]));
         assert!(!changes("vector_fft", 168, 112, [0xf3cf_3c00_2e65_4000, 0xf3cf_3c00_1cb4_7800]));
+        assert!(!changes(FFT, 168, 112, [0x4e00_0000, 0]));
         assert!(!changes("scal_kernel", 48, 8, [0x7ffe_4c61_543c, 0x7ffe_4c61_549c]));
     }
 
