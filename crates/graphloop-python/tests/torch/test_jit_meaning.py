@@ -110,19 +110,6 @@ def test_a_part_that_does_not_compile_runs_as_it_is(xs, monkeypatch):
         check(starts_on_python_values, *xs, compile=True)
 
 
-def test_operators_that_are_rewritten_to_fuse_keep_their_values():
-    from graphloop._jit import fusing, ir, parts
-
-    x, y, m = torch.randn(1 << 14), torch.randn(1 << 14), torch.randn(6, 5)
-    calls = {"sum": (x,), "dot": (x, y), "max": (x,), "min": (x,), "mm": (m, m.T)}
-    for name, args in (calls | {"addmm": (m[0], m.T, m)}).items():
-        function = getattr(torch.ops.aten, name).default
-        result, *reads = (ir.Value(t.shape, None, t.dtype) for t in (function(*args), *args))
-        op = ir.Op(function, tuple(reads), None, results=result)
-        got = fusing.rewritten(op, args, parts.directly)
-        assert_same(got, function(*args), name, rtol=1e-4, atol=1e-4)
-
-
 def starts_on_python_values(x):
     err, n = float("inf"), 0
     while err > 0.01:

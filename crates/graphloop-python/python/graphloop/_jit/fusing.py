@@ -10,13 +10,20 @@ from .parts import Call
 
 SMALL_PRODUCT = 1 << 21
 """Up to this many multiplications, a matrix product is faster fused than as a call of cuBLAS."""
-SMALL_HALF_PRODUCT, FEW_PRODUCTS = 1 << 26, 4
-"""A pass with so few 16-bit products, each so small, is worth tuning Triton's own for."""
+TRITONS_PRODUCT, FEW_PRODUCTS = 1 << 26, 4
+"""A pass with so few 16-bit or sliced products, each so small, is worth tuning Triton's own for."""
+LONG, NARROW = range(4096, (1 << 17) + 1), 64
+"""A float32 product of a long inner side and two narrow outer ones goes by slices of the first."""
+SLICE, SLICES = 128, range(64, 257)
+"""The best length of a slice, and those that will do."""
 ROWS, WHOLE = 128, range(8193, (1 << 20) + 1)
 """A reduction of so many elements to one goes by rows, so its first stage joins their maker."""
 SHORT_REDUCTION = 2048
+FEW_OPERATORS = 64
+"""A repeated part with so few makes few kernels, and is worth a search for their block sizes."""
 
 _PRODUCTS = (aten.mm.default, aten.addmm.default)
+_ANY_PRODUCT = (*_PRODUCTS, aten.bmm.default, aten.baddbmm.default, aten._int_mm.default)
 _BY_ROWS = {
     aten.sum.default: aten.sum.dim_IntList,
     aten.dot.default: aten.sum.dim_IntList,
@@ -26,8 +33,14 @@ _BY_ROWS = {
 _WIDE = (torch.float32, torch.float64)
 
 
-def rewritten(op: Op, args: tuple[Any, ...], call: Call) -> Any:
+def rewritten(op: Op, args: tuple[Any, ...], call: Call, *, by_triton: bool) -> Any:
     """The operator's result in a form that fuses better, or `None` if it has none."""
+    if by_triton and (length := _slice_length(op)):
+        (rows, _), (_, columns) = (value.shape for value in op.reads)
+        left = call(aten.reshape.default, (args[0], [rows, -1, length]), {})
+        left = call(aten.transpose.int, (left, 0, 1), {})
+        right = call(aten.reshape.default, (args[1], [-1, length, columns]), {})
+        return call(aten.sum.dim_IntList, (call(aten.bmm.default, (left, right), {}), [0]), {})
     if _is_small_product(op):
         *added, left, right = args
         terms = call(aten.mul.Tensor, (call(aten.unsqueeze.default, (left, 2), {}), right), {})
@@ -41,17 +54,25 @@ def rewritten(op: Op, args: tuple[Any, ...], call: Call) -> Any:
     return None
 
 
+def suits_triton(ops: list[Op]) -> bool:
+    """Whether Triton's matrix products are worth tuning for a part that is repeated."""
+    products = [op for op in ops if op.function in _ANY_PRODUCT and not _is_small_product(op)]
+    return 0 < len(products) <= FEW_PRODUCTS and all(
+        op.function in _PRODUCTS
+        and _multiplications(op) <= TRITONS_PRODUCT
+        and (op.results.dtype.itemsize == 2 or _slice_length(op))
+        for op in products
+    )
+
+
 def options(ops: list[Op], *, may_tune: bool) -> dict[str, Any]:
     """Inductor's settings for a part on a GPU."""
     chosen: dict[str, Any] = {"unroll_reductions_threshold": 17}
     if all(_reduces_by(op) <= SHORT_REDUCTION for op in ops):
         chosen["split_reductions"] = False
-    products = [op for op in ops if op.function in _PRODUCTS]
-    are_small = all(
-        op.results.dtype.itemsize == 2 and _multiplications(op) <= SMALL_HALF_PRODUCT
-        for op in products
-    )
-    if may_tune and are_small and 0 < len(products) <= FEW_PRODUCTS:
+    if may_tune and len(ops) <= FEW_OPERATORS:
+        chosen["coordinate_descent_tuning"] = True
+    if may_tune and suits_triton(ops):
         chosen |= {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON"}
         chosen |= {"autotune_num_choices_displayed": 0, "max_autotune_report_choices_stats": False}
     return chosen
@@ -65,6 +86,16 @@ def _multiplications(op: Op) -> int:
 def _is_small_product(op: Op) -> bool:
     is_plain = op.function in _PRODUCTS and not op.kwargs
     return is_plain and op.results.dtype in _WIDE and 0 < _multiplications(op) <= SMALL_PRODUCT
+
+
+def _slice_length(op: Op) -> int | None:
+    """Of the slices that a product goes by, if it does. Whole, it would keep few blocks busy."""
+    if op.function is not aten.mm.default or op.results.dtype != torch.float32:
+        return None
+    inner = op.reads[0].shape[1]
+    if inner not in LONG or max(op.results.shape) > NARROW or _multiplications(op) <= SMALL_PRODUCT:
+        return None
+    return min((n for n in SLICES if inner % n == 0), key=lambda n: abs(n - SLICE), default=None)
 
 
 def _goes_by_rows(op: Op) -> bool:

@@ -69,10 +69,12 @@ def compile_part(
     device, graph = tensors[0].device, torch.fx.Graph()
     inputs = [graph.placeholder(f"buffer{at}") for at in range(len(tensors))]
     is_on_gpu = device.type == "cuda"
+    may_tune = will_run and part.is_repeated
+    by_triton = may_tune and fusing.suits_triton(part.ops)
 
     def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_on_gpu and function is part.latest.function:
-            better = fusing.rewritten(part.latest, args, graph.call_function)
+            better = fusing.rewritten(part.latest, args, graph.call_function, by_triton=by_triton)
             if better is not None:
                 return better
         return graph.call_function(function, args, kwargs)
@@ -81,12 +83,12 @@ def compile_part(
     graph.output(())
     wanted = _ALWAYS if will_run else _ALWAYS | _UNTUNED
     if is_on_gpu:
-        wanted = wanted | fusing.options(part.ops, may_tune=will_run and part.is_repeated)
+        wanted = wanted | fusing.options(part.ops, may_tune=may_tune)
     options = {name: wanted[name] for name in wanted.keys() & set(_options())}
     options["post_grad_custom_post_pass"] = _ReadBeforeWriting()
     module = torch.fx.GraphModule(torch.nn.Module(), graph)
     layouts = [(t.shape, t.stride(), t.dtype, t.data_ptr() % 16) for t in tensors]
-    key = module.code, *layouts, will_run
+    key = module.code, *layouts, will_run, may_tune
     if key not in done:
         done[key] = _compiled(module, tensors, options, part)
     part.compiled = done[key]

@@ -9,7 +9,7 @@ import torch
 
 from .. import _control
 from .._conditions import greater
-from . import inductor, tracebacks
+from . import inductor, timing, tracebacks
 from .binding import Binding, unexpanded
 from .parts import Branch, Part, Steps, parts_of, view_of
 from .record import Program
@@ -100,13 +100,15 @@ class Replay:
             unexpanded(self._buffers[root]) for root in program.written if root.outside is not None
         ]
         saved = [tensor.clone() for tensor in changed]
+        is_compiled = any(part.is_plain for part in waiting)
         try:
-            with contextlib.suppress(_OffCourse):
-                self._follow(program.steps, waiting)
-            for part in waiting:
-                self.compile(part, will_run=not part.may_fault)
-                if not part.may_fault:
-                    self.run(part)
+            with timing.as_in_a_loop() if is_compiled else contextlib.nullcontext():
+                with contextlib.suppress(_OffCourse):
+                    self._follow(program.steps, waiting)
+                for part in waiting:
+                    self.compile(part, will_run=not part.may_fault)
+                    if not part.may_fault:
+                        self.run(part)
         finally:
             for generator, state in zip(generators, states, strict=True):
                 generator.set_state(state)
