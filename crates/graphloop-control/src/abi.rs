@@ -261,3 +261,21 @@ pub const ROW: usize = 4;
 
 /// The [`Op`]s of adjacent branches. The first without a `state` ends them.
 pub type Row = [Op; ROW];
+
+/// One copy of a [`Batch`].
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Span {
+    /// The first byte written.
+    pub to: Address,
+    /// The first byte read.
+    pub from: Address,
+    /// How many bytes.
+    pub bytes: u64,
+}
+
+/// The bytes of a [`Span`] that one block copies at a time.
+pub const PIECE: u64 = 4096;
+
+/// Copies of which none writes what another uses. The first without bytes ends them.
+pub type Batch = [Span; 8];

@@ -8,8 +8,8 @@ use std::time::Instant;
 use bytemuck::Pod;
 
 use crate::{
-    Address, Builtin, Guard, Header, Move, Op, Row, State, SwitchEntry, SwitchTable, Term, Test,
-    Twin, flags, loop_tally, stop,
+    Address, Batch, Builtin, Guard, Header, Move, Op, Row, State, SwitchEntry, SwitchTable, Term,
+    Test, Twin, flags, loop_tally, stop,
 };
 
 /// Ticks of this module's clock in a millisecond.
@@ -52,6 +52,11 @@ pub unsafe fn run(kernel: Builtin, bytes: &[u8], nodes: Option<&dyn Nodes>) -> R
         Builtin::Mark => control()?.mark(),
         Builtin::Publish => control()?.publish(),
         Builtin::Copy | Builtin::Fill | Builtin::Count => memory.apply(kernel, &argument(bytes)?),
+        Builtin::Batch => {
+            for span in argument::<Batch>(bytes)?.into_iter().take_while(|span| span.bytes != 0) {
+                memory.copy(span.to, span.from, span.bytes);
+            }
+        }
     }
     Ok(())
 }
@@ -141,16 +146,18 @@ impl Memory {
         bits
     }
 
+    fn copy(self, to: Address, from: Address, bytes: u64) {
+        // SAFETY: both ranges are valid, as `Memory` proves.
+        unsafe { std::ptr::copy(from as *const u8, to as *mut u8, bytes as usize) }
+    }
+
     fn apply(self, kernel: Builtin, work: &Move) {
         if !self.runs(&work.guard) {
             return;
         }
         let bytes = work.count * work.width;
         match kernel {
-            // SAFETY: both ranges are valid, as `Memory` proves.
-            Builtin::Copy => unsafe {
-                std::ptr::copy(work.from as *const u8, work.to as *mut u8, bytes as usize);
-            },
+            Builtin::Copy => self.copy(work.to, work.from, bytes),
             Builtin::Fill => {
                 let pattern = work.from.to_le_bytes();
                 (0..bytes).for_each(|at| self.write(work.to + at, pattern[at as usize % 8]));

@@ -39,6 +39,9 @@ struct Op {
 };
 enum { ROW = 4 };
 struct Row { Op ops[ROW]; };
+enum { BATCH = 8, PIECE = 4096 };
+struct Span { u64 to, from, bytes; };
+struct Batch { Span spans[BATCH]; };
 
 enum : u32 { HANDLE = 1, DO_FIRST = 2, PUBLISH = 4, REARM = 8, INDEX = 16, SWITCH_NODE = 32, STOP_CLOCK = 64 };
 enum : u64 { STOP_CAP = 1, STOP_CANCELLED = 2, STOP_NAN = 4 };
@@ -290,6 +293,18 @@ __device__ inline void move_all(const Move& move) {
   }
 }
 
+// Copies the piece of a span that starts at byte `at`, with all threads of the block.
+__device__ inline void copy_piece(const Span& span, u64 at) {
+  const u32 bytes = span.bytes - at < PIECE ? u32(span.bytes - at) : u32(PIECE);
+  const u32 wide = (span.to | span.from) % sizeof(Wide) ? 0 : bytes / u32(sizeof(Wide));
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < wide; i += blockDim.x)
+    reinterpret_cast<Wide*>(span.to + at)[i] = reinterpret_cast<const Wide*>(span.from + at)[i];
+#pragma unroll 1
+  for (u32 i = wide * u32(sizeof(Wide)) + threadIdx.x; i < bytes; i += blockDim.x)
+    reinterpret_cast<char*>(span.to + at)[i] = reinterpret_cast<const char*>(span.from + at)[i];
+}
+
 // The guard value that the nodes are set for, plus one.
 __device__ inline u64 applied_word(const Op& op) { return switches(op) ? op.table->applied : 0; }
 
@@ -371,6 +386,17 @@ GRAPHLOOP_KERNEL graphloop_fill(const Move move) { move_all<false>(move); }
 GRAPHLOOP_KERNEL graphloop_count(const Move move) {
   arrive();
   if (runs(move.guard)) ++*static_cast<u64*>(move.to);
+}
+
+GRAPHLOOP_KERNEL graphloop_batch(const Batch batch) {
+  // The blocks take the pieces of all the spans in turn. This is the block's next, in bytes from the span's start.
+  u64 at = u64(blockIdx.x) * PIECE;
+#pragma unroll 1
+  for (u32 i = 0; i < BATCH && batch.spans[i].bytes; ++i) {
+    const Span& span = batch.spans[i];
+    for (; at < span.bytes; at += u64(gridDim.x) * PIECE) copy_piece(span, at);
+    at -= (span.bytes + PIECE - 1) / PIECE * PIECE;
+  }
 }
 
 }  // namespace graphloop_control

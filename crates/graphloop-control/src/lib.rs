@@ -13,8 +13,8 @@ mod term;
 use std::borrow::Cow;
 
 pub use abi::{
-    Guard, Header, Move, Op, ROW, Row, State, SwitchEntry, SwitchTable, Test, Twin, flags,
-    loop_tally, stop,
+    Batch, Guard, Header, Move, Op, PIECE, ROW, Row, Span, State, SwitchEntry, SwitchTable, Test,
+    Twin, flags, loop_tally, stop,
 };
 pub use term::{Operand, Term, format, order};
 
@@ -49,11 +49,13 @@ pub enum Builtin {
     Fill,
     /// Adds one to a 64-bit counter.
     Count,
+    /// Makes several copies at once, outside any graph. It takes a [`Batch`].
+    Batch,
 }
 
 impl Builtin {
     /// Every kernel, in the order of their discriminants.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Enter,
         Self::Gate,
         Self::Step,
@@ -65,6 +67,7 @@ impl Builtin {
         Self::Copy,
         Self::Fill,
         Self::Count,
+        Self::Batch,
     ];
 
     /// Its name in the modules.
@@ -81,6 +84,7 @@ impl Builtin {
             Self::Copy => "graphloop_copy",
             Self::Fill => "graphloop_fill",
             Self::Count => "graphloop_count",
+            Self::Batch => "graphloop_batch",
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use graphloop::internal::driver::control::Span;
 use graphloop::internal::driver::{CaptureMode, CaptureState, RawStream, cuda, hip};
 use graphloop::internal::{self, Captured};
 use graphloop::{Backend, Device, ErrorKind, Pod, Profile, Result};
@@ -11,7 +12,7 @@ use pyo3::prelude::*;
 
 use crate::allocations::Allocations;
 use crate::calls::Host;
-use crate::error::{invalid, library};
+use crate::error::{Line, invalid, library, library_at};
 use crate::foreign::Memory;
 use crate::interpreter::{Detached, Held};
 
@@ -201,6 +202,14 @@ impl Stream {
             8 => fill(&self.inner, to, value, count),
             _ => Err(invalid(format!("a fill has no element of {width} bytes"))),
         })
+    }
+
+    /// Enqueues copies, each of a target, a source and a size. Errors name the line `at`.
+    fn _copy(&self, at: Line<'_>, spans: Vec<(u64, u64, u64)>) -> PyResult<()> {
+        let spans = spans.into_iter().map(|(to, from, bytes)| Span { to, from, bytes });
+        // SAFETY: the package passes the extents of arrays, which their framework keeps for the
+        // work of this stream. The targets are its own.
+        library_at(at, || unsafe { internal::copy_spans(&self.inner, spans) })
     }
 
     fn _bound_by(&self, py: Python<'_>, allocations: &Allocations) -> PyResult<()> {

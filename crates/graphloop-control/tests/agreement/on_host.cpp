@@ -50,5 +50,6 @@ extern "C" Word run(const char* name, const void* argument, Word time, Word* log
   KERNEL(graphloop_copy);
   KERNEL(graphloop_fill);
   KERNEL(graphloop_count);
+  KERNEL(graphloop_batch);
   return Word(calls - log) / 3;
 }

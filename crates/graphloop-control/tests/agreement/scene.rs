@@ -3,7 +3,9 @@
 use std::cell::Cell;
 
 use bytemuck::{Pod, bytes_of};
-use graphloop_control::{Address, Builtin, Guard, Move, Op, Operand, ROW, Row, Term, Test, format};
+use graphloop_control::{
+    Address, Batch, Builtin, Guard, Move, Op, Operand, ROW, Row, Span, Term, Test, format,
+};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
@@ -80,7 +82,7 @@ impl Scene {
     }
 
     pub fn argument(&self, kernel: Builtin, dice: &mut Dice) -> Vec<u8> {
-        fn bytes(argument: impl Pod) -> Vec<u8> {
+        fn bytes<T: Pod>(argument: T) -> Vec<u8> {
             bytes_of(&argument).to_vec()
         }
         match kernel {
@@ -93,6 +95,10 @@ impl Scene {
                 }
                 bytes(row)
             }
+            Builtin::Batch => bytes::<Batch>(std::array::from_fn(|index| {
+                let [to, from] = [BYTES, BYTES + 8].map(|word| self.at(word) + dice.below(2));
+                Span { to: to + 32 * (index as u64 % 2), from, bytes: dice.below(32) }
+            })),
             _ => bytes(self.op(0, dice)),
         }
     }

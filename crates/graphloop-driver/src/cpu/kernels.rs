@@ -11,7 +11,7 @@ use super::memory::{self, touch};
 use super::module::{Code, Kernel};
 use super::program::Switch;
 use super::work::Scope;
-use crate::control::{Builtin, Guard, Move, Op, Twin, host};
+use crate::control::{Batch, Builtin, Guard, Move, Op, Twin, host};
 use crate::{Address, ConditionHandle, HostCall, HostFn, HostKernel, codes};
 
 /// When a kernel lets one behind a programmatic edge start.
@@ -135,6 +135,12 @@ fn touch_builtin(kernel: Builtin, argument: &[u8]) -> Answer<()> {
         guard(work.guard)?;
         touch(work.from, if kernel == Builtin::Copy { bytes } else { 0 })?;
         return touch(work.to, if kernel == Builtin::Count { 8 } else { bytes });
+    }
+    if kernel == Builtin::Batch {
+        let spans = pod_read_unaligned::<Batch>(argument).into_iter();
+        let mut used = spans.take_while(|span| span.bytes != 0);
+        return used
+            .try_for_each(|span| touch(span.from, span.bytes).and(touch(span.to, span.bytes)));
     }
     if kernel == Builtin::Row {
         let ops = argument.chunks(size_of::<Op>());

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::device::{Answer, Device, Refusal, Table, fresh, require, supported, valid};
 use super::kept::Kept;
-use crate::control::{Builtin, Move, Op, Row, Twin};
+use crate::control::{Batch, Builtin, Move, Op, Row, Twin};
 use crate::{
     Address, HostKernel, HostRole, Image, Launch, RawFunction, RawModule, TWIN_SUFFIX, codes,
 };
@@ -44,6 +44,7 @@ impl Function {
         Some(vec![match kernel {
             Builtin::Copy | Builtin::Fill | Builtin::Count => size_of::<Move>(),
             Builtin::Row => size_of::<Row>(),
+            Builtin::Batch => size_of::<Batch>(),
             _ => size_of::<Op>(),
         }])
     }

@@ -111,6 +111,44 @@ def test_a_write_to_an_expanded_argument_reaches_all_of_it(x):
     assert (gl.jit(first, compile=False)(one.expand(3)), one) == (15, 5)
 
 
+LAYOUTS = {
+    "plain": lambda m: m,
+    "transposed": lambda m: m.T,
+    "offset": lambda m: m[1:3],
+    "with gaps": lambda m: m[:, 1:3],
+    "expanded": lambda m: m[1].expand(3, 4),
+    "overlapping": lambda m: m.flatten().unfold(0, 4, 2),
+    "scalar": lambda m: m[2, 1],
+    "empty": lambda m: m[:0],
+    "bools": lambda m: m > 20,
+    "complex": lambda m: torch.complex(m, m + 1),
+    "large": lambda m: m.flatten().repeat(70_001).cumsum(0)[:-1],
+    "large and unaligned": lambda m: m.flatten().repeat(1001).cumsum(0).half()[1:],
+    "parameter": lambda m: torch.nn.Parameter(m),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("count", [1, 9])
+@torch.no_grad()
+def test_arguments_and_results_of_any_layout_are_copied_whole(x, layout, count):
+    def function(*tensors):
+        return [tensor * 3 for tensor in tensors]
+
+    jitted = gl.jit(function, compile=False)
+    for shift in range(4):
+        tensors = [LAYOUTS[layout](torch.outer(x + shift, x + at)) for at in range(count)]
+        assert_same(jitted(*tensors), function(*tensors))
+
+
+@pytest.mark.parametrize("view", [torch.conj, torch._neg_view])
+def test_an_argument_whose_bytes_are_not_its_values_is_refused_in_a_later_call_too(x, view):
+    jitted, z = gl.jit(lambda z: z * 3, compile=False), torch.complex(x, x)
+    assert_same(jitted(z), z * 3)
+    with pytest.raises(gl.CaptureError, match="lazily conjugated"):
+        jitted(view(z))
+
+
 def test_it_notices_a_changed_array_or_cpu_tensor(x):
     array, scale = pytest.importorskip("numpy").ones(4, "f4"), torch.tensor(2.0)
     jitted = gl.jit(lambda x: x * torch.tensor(array, device=x.device) * scale, compile=False)

@@ -2,9 +2,9 @@
 
 use bytemuck::Pod;
 use graphloop_driver::Launch;
-use graphloop_driver::control::{Builtin, Move};
+use graphloop_driver::control::{Batch, Builtin, Move, Span};
 
-use super::moves::move_dimensions;
+use super::moves::{batch_dimensions, move_dimensions};
 use super::recording::Recording;
 use super::{Buffer, Stream};
 use crate::location::Location;
@@ -123,6 +123,25 @@ impl Stream {
         let [grid, block] = move_dimensions(work);
         let args = &[bytemuck::bytes_of(work)];
         Ok(driver.launch(self.raw(), &Launch { function, grid, block, shared_bytes: 0, args })?)
+    }
+
+    /// Enqueues the copies in a few kernels, each of which takes the host less time than one of the
+    /// driver's copies.
+    #[track_caller]
+    pub(crate) fn copy_spans(&self, spans: impl Iterator<Item = Span>) -> Result<()> {
+        self.enqueue("copy", &Location::caller(), |_| {
+            let (driver, mut spans) =
+                (self.device().driver(), spans.filter(|span| span.bytes > 0).peekable());
+            while spans.peek().is_some() {
+                let batch: Batch = std::array::from_fn(|_| spans.next().unwrap_or_default());
+                let function = driver.builtin(Builtin::Batch, false)?;
+                let ([grid, block], args) =
+                    (batch_dimensions(&batch), &[bytemuck::bytes_of(&batch)]);
+                driver
+                    .launch(self.raw(), &Launch { function, grid, block, shared_bytes: 0, args })?;
+            }
+            Ok(())
+        })
     }
 
     fn copy_bytes(&self, to: u64, from: u64, bytes: usize) -> Result<()> {

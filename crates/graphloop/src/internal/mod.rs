@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 pub use graphloop_driver as driver;
+use graphloop_driver::control::Span;
 use graphloop_driver::{CaptureState, Driver};
 
 pub use crate::assemble::{Part, assemble};
@@ -61,6 +62,16 @@ pub unsafe fn vouched_buffer<T: Pod>(
     owner: impl Any + Send + Sync,
 ) -> Buffer<T> {
     Buffer::wrap(device, address, len, true, Box::new(owner))
+}
+
+/// Enqueues many copies, for less of the host's time than [`Stream::copy`] takes.
+///
+/// # Safety
+///
+/// The device can use the memory until the copies have ended, and none writes what another uses.
+#[track_caller]
+pub unsafe fn copy_spans(stream: &Stream, spans: impl Iterator<Item = Span>) -> Result<()> {
+    stream.copy_spans(spans)
 }
 
 /// Memory with no contents yet, for another library's allocator. Unlike [`Stream::zeros`], it can

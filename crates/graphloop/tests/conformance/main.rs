@@ -6,6 +6,7 @@
 mod support;
 
 mod adoption;
+mod batches;
 mod blocker;
 mod bodies;
 mod branches;
@@ -43,6 +44,7 @@ fn main() -> std::process::ExitCode {
             loops::TESTS,
             reports::TESTS,
             direct::TESTS,
+            batches::TESTS,
             bodies::TESTS,
             guards::TESTS,
             adoption::TESTS,

@@ -6,12 +6,10 @@ from typing import Any
 
 import torch
 
-from .._frameworks.private import Private
+from .copies import Copy, copy_blocks, is_block
 from .ir import Value
 from .record import Program
 from .refusal import refuse
-
-_copy_all = Private("torch:_foreach_copy_")
 
 LARGE = 64 << 20
 """An argument of more bytes than this is used where it lies, as long as it stays there."""
@@ -53,6 +51,12 @@ def unexpanded(tensor: torch.Tensor) -> torch.Tensor:
     return tensor[tuple(slice(None if step else 1) for step in tensor.stride())]
 
 
+def _copy_elements(target: torch.Tensor, source: torch.Tensor) -> None:
+    if 0 in target.stride():
+        target, source = unexpanded(target), unexpanded(source)
+    target.copy_(source)
+
+
 class Binding:
     def __init__(self, program: Program, inputs: list[Input], objects: list[Any]) -> None:
         self.buffers: dict[Value, torch.Tensor] = {}
@@ -77,9 +81,17 @@ class Binding:
             for value in program.buffers:
                 if value not in self.buffers:
                     self.buffers[value] = _zeros(value, program.device)
-        self._targets = [self.buffers[each.value] for each in self._copied]
-        self._is_expanded = any(0 in target.stride() for target in self._targets)
+        blocks = [each for each in self._copied if self._is_block(each, objects)]
+        self._blocks = [self.buffers[each.value] for each in blocks]
+        self._pick_blocks = _picker(blocks)
+        self._scattered = [each for each in self._copied if each not in blocks]
         self._returning = [each for each in self._copied if each in self._written]
+
+    def _is_block(self, each: Input, objects: list[Any]) -> bool:
+        """Whether it can be copied byte for byte, in every call that has this one's key."""
+        ours, theirs = self.buffers[each.value], each.of(objects)
+        are_alike = (ours.stride(), ours.device) == (theirs.stride(), theirs.device)
+        return each.at is not None and are_alike and is_block(ours)
 
     def _entangled(self, program: Program, inputs: list[Input], objects: list[Any]) -> set[Input]:
         """The inputs that overlap one that is written. Copies of them would part ways."""
@@ -118,24 +130,16 @@ class Binding:
             self._copied
         )
 
-    def load(self, objects: list[Any]) -> None:
-        if self._is_expanded:
-            for target, each in zip(self._targets, self._copied, strict=True):
-                unexpanded(target).copy_(unexpanded(each.of(objects).detach()))
-        elif len(self._copied) == 1:
-            source = self._copied[0].of(objects)
-            self._targets[0].copy_(source.detach() if source.requires_grad else source)
-        elif self._copied:
-            sources = self._pick_copied(objects)
-            _copy_all(self._targets, [s.detach() if s.requires_grad else s for s in sources])
+    def load(self, objects: list[Any], copy: Copy) -> None:
+        if self._blocks:
+            copy_blocks(self._blocks, self._pick_blocks(objects), copy)
+        for each in self._scattered:
+            _copy_elements(self.buffers[each.value], each.of(objects).detach())
 
     def unload(self, objects: list[Any]) -> None:
         """Hands the caller the changes that were made in place."""
         for each in self._returning:
-            target, source = each.of(objects).detach(), self.buffers[each.value]
-            if self._is_expanded:
-                target, source = unexpanded(target), unexpanded(source)
-            target.copy_(source)
+            _copy_elements(each.of(objects).detach(), self.buffers[each.value])
         if self._written:
             torch.autograd.graph.increment_version(self._pick_written(objects))
 

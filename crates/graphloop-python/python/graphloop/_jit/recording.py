@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from .. import _capture, _streams
 from .._frameworks.private import Private
 from .._graph import Graph
 from .._native import Report, Run, Stream
-from . import interrupts, record, tracebacks
+from . import copies, interrupts, record, tracebacks
 from .binding import Binding, Input
 from .errors import LimitError
 from .replay import Replay, plainly
@@ -70,7 +71,7 @@ class Recording:
             binding = Binding(program, self._inputs, objects)
             replay = Replay(program, binding)
             if is_first:
-                binding.load(objects)
+                binding.load(objects, self._copier())
                 replay.prepare()
             if self._is_on_gpu:
                 stream = _streams.spare(program.device.index)
@@ -81,7 +82,14 @@ class Recording:
                 replay.capture(program.steps, options.max_iterations)
         self.graph, self.binding, self.replay = graph, binding, replay
         self._stream = self._handle = None
-        self._launch = graph._launcher(stream, program.line)
+        self._launch, self._copy = graph._launcher(stream, program.line), self._copier()
+
+    def _copier(self) -> copies.Copy:
+        """For the current stream."""
+        if not self._is_on_gpu:
+            return copies.on_host
+        stream = _streams.convert(torch.cuda.current_stream(self.program.device))
+        return functools.partial(stream._copy, self.program.line)
 
     def _follow_stream(self, handle: int) -> None:
         """Calls share the buffers, so one on another stream comes after the last."""
@@ -90,8 +98,8 @@ class Recording:
             stream.wait_stream(self._stream)
             for buffer in self.binding.buffers.values():
                 buffer.record_stream(stream)
-        self._stream, self._handle = stream, handle
         self._launch = self.graph._launcher(_streams.convert(stream), self.program.line)
+        self._stream, self._handle, self._copy = stream, handle, self._copier()
 
     def run_for(self, objects: list[Any]) -> Any:
         """Makes a call that has these objects."""
@@ -103,7 +111,7 @@ class Recording:
             handle = _raw_stream.get()(self._ordinal)
             if handle != self._handle:
                 self._follow_stream(handle)
-        binding.load(objects)
+        binding.load(objects, self._copy)
         cancel = None if self._must_wait else interrupts.watcher.cancel_for_launch()
         self.run = self._launch(self._options.timeout, cancel)
         try:
@@ -111,14 +119,14 @@ class Recording:
                 self._check(self.run.wait())
         finally:
             binding.unload(objects)
-        return program.results.deliver(objects, binding.buffers)
+        return program.results.deliver(objects, binding.buffers, self._copy)
 
     def call_directly(self, objects: list[Any]) -> Any:
-        self.binding.load(objects)
+        self.binding.load(objects, self._copier())
         with plainly():
             self.replay.capture(self.program.steps, self._options.max_iterations)
         self.binding.unload(objects)
-        return self.program.results.deliver(objects, self.binding.buffers)
+        return self.program.results.deliver(objects, self.binding.buffers, self._copier())
 
     def _check(self, report: Report) -> None:
         program, options = self.program, self._options

@@ -7,21 +7,23 @@ from typing import Any, TypeAlias
 
 import torch
 
-from . import ir, maybe, places, walk
+from . import copies, ir, maybe, places, walk
 from .number import DeviceNumber
 from .parts import view_of
 from .places import Place
 from .refusal import Line, refuse
 from .trace import Trace
 
+Buffers: TypeAlias = dict[ir.Value, torch.Tensor]
+
 
 class Launch:
-    """One call's objects and the buffers of its recording."""
+    """One call's objects, the buffers of its recording, and copies of those that it hands out."""
 
-    __slots__ = ("buffers", "made", "objects")
+    __slots__ = ("buffers", "clones", "made", "objects")
 
-    def __init__(self, objects: list[Any], buffers: dict[ir.Value, torch.Tensor]) -> None:
-        self.objects, self.buffers = objects, buffers
+    def __init__(self, objects: list[Any], buffers: Buffers, clones: list[torch.Tensor]) -> None:
+        self.objects, self.buffers, self.clones = objects, buffers, clones
         self.made: dict[int, Any] = {}
 
 
@@ -33,6 +35,7 @@ class Results:
         self.reads: list[ir.Value] = []
         self.outline: list[object] = []
         """All that does not come from the device."""
+        self._cloned: dict[ir.Value, int] = {}
         self._trace, self._index, self._line = trace, index, line
         self._makers: dict[int, tuple[Any, Maker]] = {}
         self._changes = [
@@ -43,8 +46,9 @@ class Results:
         self._returned = self._maker(returned)
         del self._trace, self._makers
 
-    def deliver(self, objects: list[Any], buffers: dict[ir.Value, torch.Tensor]) -> Any:
-        launch = Launch(objects, buffers)
+    def deliver(self, objects: list[Any], buffers: Buffers, copy_spans: copies.Copy) -> Any:
+        clones = copies.clones([buffers[root] for root in self._cloned], copy_spans)
+        launch = Launch(objects, buffers, clones)
         for kind, owner, contents in self._changes:
             kind.write(owner(launch), contents(launch))
         for function, arguments in self._deferred:
@@ -136,7 +140,12 @@ class Results:
             return lambda _: tensor.clone()
         value = tracer.value_of(tensor)
         root = value.root
-        if root.outside is None or root.is_constant:
+        whole: Maker
+        if root.outside is None:
+            self.reads.append(value)
+            at = self._cloned.setdefault(root, len(self._cloned))
+            whole = lambda launch: launch.clones[at]  # noqa: E731
+        elif root.is_constant:
             self.reads.append(value)
             whole = _once(id(root), lambda launch: launch.buffers[root].clone())
         else:

@@ -1,6 +1,6 @@
 """What a call of a `gl.jit` function costs on the host, beside the launch of its graph alone.
 
-`python -m graphloop.bench.jit_call`. It has one small argument and one result.
+`python -m graphloop.bench.jit_call`. Its arguments and results are small: one of each, and two.
 """
 
 import json
@@ -20,10 +20,16 @@ from .race import settle
 CALLS = 1000
 
 
-def shrink(x: Tensor) -> Tensor:
+def shrink(x: Tensor) -> tuple[Tensor]:
     while x.abs().sum() > 1:
         x = x / 2
-    return x
+    return (x,)
+
+
+def balance(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    while x.sum() > y.sum():
+        x, y = x / 2, y * 2
+    return x, y
 
 
 def _microseconds(run: Callable[[], object]) -> float:
@@ -34,23 +40,23 @@ def _microseconds(run: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
-def measure() -> dict[str, Any]:
-    x, jitted = torch.linspace(1, 9, 64, device="cuda"), gl.jit(shrink)
-    jitted(x)
+def measure(function: Callable[..., Any], *args: Tensor) -> dict[str, Any]:
+    jitted = gl.jit(function)
+    jitted(*args)
     recording = jitted._latest
-    settle(recording.graph, lambda: _microseconds(lambda: jitted(x)))
-    launch, buffer = recording._launch, torch.empty_like(x)
-    ways = {
-        "call_us": lambda: jitted(x),
-        "launch_us": lambda: launch(None, None),
-        "copies_us": lambda: buffer.copy_(x).clone(),
-    }
-    turns = [[_microseconds(run) for run in ways.values()] for _ in range(CALLS)]
-    times = dict(zip(ways, map(statistics.median, zip(*turns, strict=True)), strict=True))
+    settle(recording.graph, lambda: _microseconds(lambda: jitted(*args)))
+    launch = recording._launch
+    ways = (lambda: jitted(*args), lambda: launch(None, None))
+    turns = [[_microseconds(run) for run in ways] for _ in range(CALLS)]
+    call_us, launch_us = map(statistics.median, zip(*turns, strict=True))
+    ours, eager = jitted(*args), function(*args)
     return {
-        **times,
-        "beyond_launch_us": times["call_us"] - times["launch_us"],
-        "identical": torch.equal(jitted(x), shrink(x)),
+        "arguments": len(args),
+        "results": len(ours),
+        "call_us": call_us,
+        "launch_us": launch_us,
+        "beyond_launch_us": call_us - launch_us,
+        "identical": all(map(torch.equal, ours, eager)),
         "lowering": jitted.explain().entries[0].form,
     }
 
@@ -58,5 +64,6 @@ def measure() -> dict[str, Any]:
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("error: this benchmark needs a GPU")
-    print(json.dumps(row := measure(), indent=2))
-    sys.exit(not row["identical"])
+    x = torch.linspace(1, 9, 64, device="cuda")
+    print(json.dumps(rows := [measure(shrink, x), measure(balance, x, 1 / x)], indent=2))
+    sys.exit(not all(row["identical"] for row in rows))
