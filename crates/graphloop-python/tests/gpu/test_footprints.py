@@ -8,10 +8,15 @@ import pytest
 import graphloop as gl
 
 
+def has_all_footprints(plan):
+    """With an empty cache, Warp's PTX is compiled in the background."""
+    return " deep" in plan and "still being compiled" not in plan
+
+
 def settled(graph):
-    """The freed depth, and the whole plan, as soon as tuning has looked at the footprints."""
+    """The freed depth, and the whole plan, as soon as tuning has looked at all footprints."""
     graph.launch().wait()
-    while graph.is_tuning and " deep" not in str(graph.explain()):
+    while graph.is_tuning and not has_all_footprints(str(graph.explain())):
         graph.launch().wait()
     plan = str(graph.explain())
     return int(re.search(r"; (\d+) deep", plan)[1]), plan

@@ -138,7 +138,9 @@ def test_arguments_and_results_of_any_layout_are_copied_whole(x, layout, count):
     jitted = gl.jit(function, compile=False)
     for shift in range(4):
         tensors = [LAYOUTS[layout](torch.outer(x + shift, x + at)) for at in range(count)]
-        assert_same(jitted(*tensors), function(*tensors))
+        got, want = jitted(*tensors), function(*tensors)
+        assert_same(got, want)
+        assert [each.stride() for each in got] == [each.stride() for each in want]
 
 
 @pytest.mark.parametrize("view", [torch.conj, torch._neg_view])

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .copies import Copy, copy_blocks, is_block
+from .copies import Cloner, Copy, Loader, is_block
 from .ir import Value
 from .record import Program
 from .refusal import refuse
@@ -82,10 +82,14 @@ class Binding:
                 if value not in self.buffers:
                     self.buffers[value] = _zeros(value, program.device)
         blocks = [each for each in self._copied if self._is_block(each, objects)]
-        self._blocks = [self.buffers[each.value] for each in blocks]
+        self._loader = Loader([self.buffers[each.value] for each in blocks])
         self._pick_blocks = _picker(blocks)
         self._scattered = [each for each in self._copied if each not in blocks]
         self._returning = [each for each in self._copied if each in self._written]
+        self.clones = Cloner(
+            [self.buffers[r] for r in program.results.cloned], program.device
+        ).clones
+        """Makes the copies that the results need."""
 
     def _is_block(self, each: Input, objects: list[Any]) -> bool:
         """Whether it can be copied byte for byte, in every call that has this one's key."""
@@ -131,8 +135,7 @@ class Binding:
         )
 
     def load(self, objects: list[Any], copy: Copy) -> None:
-        if self._blocks:
-            copy_blocks(self._blocks, self._pick_blocks(objects), copy)
+        self._loader.load(self._pick_blocks(objects), copy)
         for each in self._scattered:
             _copy_elements(self.buffers[each.value], each.of(objects).detach())
 

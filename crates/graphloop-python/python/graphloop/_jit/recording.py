@@ -119,14 +119,15 @@ class Recording:
                 self._check(self.run.wait())
         finally:
             binding.unload(objects)
-        return program.results.deliver(objects, binding.buffers, self._copy)
+        return program.results.deliver(objects, binding.buffers, binding.clones(self._copy))
 
     def call_directly(self, objects: list[Any]) -> Any:
-        self.binding.load(objects, self._copier())
+        program, binding, copier = self.program, self.binding, self._copier()
+        binding.load(objects, copier)
         with plainly():
-            self.replay.capture(self.program.steps, self._options.max_iterations)
-        self.binding.unload(objects)
-        return self.program.results.deliver(objects, self.binding.buffers, self._copier())
+            self.replay.capture(program.steps, self._options.max_iterations)
+        binding.unload(objects)
+        return program.results.deliver(objects, binding.buffers, binding.clones(copier))
 
     def _check(self, report: Report) -> None:
         program, options = self.program, self._options

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from . import copies, ir, maybe, places, walk
+from . import ir, maybe, places, walk
 from .number import DeviceNumber
 from .parts import view_of
 from .places import Place
@@ -35,7 +35,8 @@ class Results:
         self.reads: list[ir.Value] = []
         self.outline: list[object] = []
         """All that does not come from the device."""
-        self._cloned: dict[ir.Value, int] = {}
+        self.cloned: dict[ir.Value, int] = {}
+        """The roots of which a call hands out copies, and the place of each among those."""
         self._trace, self._index, self._line = trace, index, line
         self._makers: dict[int, tuple[Any, Maker]] = {}
         self._changes = [
@@ -46,8 +47,7 @@ class Results:
         self._returned = self._maker(returned)
         del self._trace, self._makers
 
-    def deliver(self, objects: list[Any], buffers: Buffers, copy_spans: copies.Copy) -> Any:
-        clones = copies.clones([buffers[root] for root in self._cloned], copy_spans)
+    def deliver(self, objects: list[Any], buffers: Buffers, clones: list[torch.Tensor]) -> Any:
         launch = Launch(objects, buffers, clones)
         for kind, owner, contents in self._changes:
             kind.write(owner(launch), contents(launch))
@@ -143,7 +143,7 @@ class Results:
         whole: Maker
         if root.outside is None:
             self.reads.append(value)
-            at = self._cloned.setdefault(root, len(self._cloned))
+            at = self.cloned.setdefault(root, len(self.cloned))
             whole = lambda launch: launch.clones[at]  # noqa: E731
         elif root.is_constant:
             self.reads.append(value)

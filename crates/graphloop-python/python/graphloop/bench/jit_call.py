@@ -17,7 +17,7 @@ import graphloop as gl
 
 from .race import settle
 
-CALLS = 1000
+CALLS = 10_000
 
 
 def shrink(x: Tensor) -> tuple[Tensor]:
