@@ -19,11 +19,18 @@ SLICE, SLICES = 128, range(64, 257)
 ROWS, WHOLE = 128, range(8193, (1 << 20) + 1)
 """A reduction of so many elements to one goes by rows, so its first stage joins their maker."""
 SHORT_REDUCTION = 2048
-FEW_OPERATORS = 64
-"""A repeated part with so few makes few kernels, and is worth a search for their block sizes."""
 
 _PRODUCTS = (aten.mm.default, aten.addmm.default)
-_ANY_PRODUCT = (*_PRODUCTS, aten.bmm.default, aten.baddbmm.default, aten._int_mm.default)
+# One setting gives all of these to Triton.
+_ANY_PRODUCT = (
+    *_PRODUCTS,
+    aten.bmm.default,
+    aten.baddbmm.default,
+    aten._int_mm.default,
+    aten._scaled_mm.default,
+    aten.convolution.default,
+    aten.convolution_backward.default,
+)
 _BY_ROWS = {
     aten.sum.default: aten.sum.dim_IntList,
     aten.dot.default: aten.sum.dim_IntList,
@@ -65,14 +72,12 @@ def suits_triton(ops: list[Op]) -> bool:
     )
 
 
-def options(ops: list[Op], *, may_tune: bool) -> dict[str, Any]:
+def options(ops: list[Op], *, by_triton: bool) -> dict[str, Any]:
     """Inductor's settings for a part on a GPU."""
     chosen: dict[str, Any] = {"unroll_reductions_threshold": 17}
     if all(_reduces_by(op) <= SHORT_REDUCTION for op in ops):
         chosen["split_reductions"] = False
-    if may_tune and len(ops) <= FEW_OPERATORS:
-        chosen["coordinate_descent_tuning"] = True
-    if may_tune and suits_triton(ops):
+    if by_triton:
         chosen |= {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON"}
         chosen |= {"autotune_num_choices_displayed": 0, "max_autotune_report_choices_stats": False}
     return chosen

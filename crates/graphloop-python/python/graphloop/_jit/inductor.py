@@ -69,8 +69,7 @@ def compile_part(
     device, graph = tensors[0].device, torch.fx.Graph()
     inputs = [graph.placeholder(f"buffer{at}") for at in range(len(tensors))]
     is_on_gpu = device.type == "cuda"
-    may_tune = will_run and part.is_repeated
-    by_triton = may_tune and fusing.suits_triton(part.ops)
+    by_triton = will_run and part.is_repeated and fusing.suits_triton(part.ops)
 
     def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_on_gpu and function is part.latest.function:
@@ -83,12 +82,12 @@ def compile_part(
     graph.output(())
     wanted = _ALWAYS if will_run else _ALWAYS | _UNTUNED
     if is_on_gpu:
-        wanted = wanted | fusing.options(part.ops, may_tune=may_tune)
+        wanted = wanted | fusing.options(part.ops, by_triton=by_triton)
     options = {name: wanted[name] for name in wanted.keys() & set(_options())}
     options["post_grad_custom_post_pass"] = _ReadBeforeWriting()
     module = torch.fx.GraphModule(torch.nn.Module(), graph)
     layouts = [(t.shape, t.stride(), t.dtype, t.data_ptr() % 16) for t in tensors]
-    key = module.code, *layouts, will_run, may_tune
+    key = module.code, *layouts, will_run, by_triton
     if key not in done:
         done[key] = _compiled(module, tensors, options, part)
     part.compiled = done[key]
