@@ -9,10 +9,8 @@ import torch
 import graphloop as gl
 
 HAS_GPU = gl.has_gpu() and torch.cuda.is_available()
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")),
-]
+on_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=on_gpu)]
 
 
 def define(text, name="main", file=None):

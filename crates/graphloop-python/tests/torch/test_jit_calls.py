@@ -17,9 +17,8 @@ import graphloop as gl
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
 
-from jit_support import DEVICES, HAS_GPU, assert_same, check  # noqa: E402
+from jit_support import DEVICES, assert_same, check, on_gpu  # noqa: E402
 
-on_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
 SETTINGS = types.SimpleNamespace(rate=0.5)
 
 
@@ -123,7 +122,7 @@ LAYOUTS = {
     "bools": lambda m: m > 20,
     "complex": lambda m: torch.complex(m, m + 1),
     "large": lambda m: m.flatten().repeat(70_001).cumsum(0)[:-1],
-    "large and unaligned": lambda m: m.flatten().repeat(1001).cumsum(0).half()[1:],
+    "large and unaligned": lambda m: (m.flatten().repeat(1001).cumsum(0) % 1021).half()[1:],
     "parameter": lambda m: torch.nn.Parameter(m),
 }
 

@@ -9,11 +9,9 @@ import graphloop as gl
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
 
-from jit_support import HAS_GPU, assert_same, check  # noqa: E402
+from jit_support import assert_same, check, on_gpu  # noqa: E402
 
 from graphloop._jit import fusing, ir, parts, timing  # noqa: E402
-
-on_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
 
 
 def op_of(name, *args):

@@ -12,13 +12,12 @@ import graphloop as gl
 torch = pytest.importorskip("torch", reason="torch is not installed")
 
 from jit_programs import Program  # noqa: E402
-from jit_support import HAS_GPU, check, define  # noqa: E402
+from jit_support import check, define, on_gpu  # noqa: E402
 
 SEEDS = range(*map(int, os.environ.get("GRAPHLOOP_JIT_SEEDS", "0:42").split(":")))
 LOWERINGS = ["auto", "native", "guarded", "switched", "host"]
 TARGETS = [(profile, name) for profile in ("cuda-12.4", "cuda-12.8") for name in LOWERINGS]
 TARGETS += [(profile, name) for profile in ("cuda-12.2", "hip") for name in ("auto", "host")]
-on_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
 
 
 def calls(seed, device, dtype=torch.float32):
