@@ -26,10 +26,10 @@ mod emit;
 mod ir;
 mod plan;
 
-/// What a host's C++ compiler needs ahead of [`Kernel::source`]. The library that it then builds
+/// What the driver crate's `HostLibrary` needs ahead of [`Kernel::source`]. The library then
 /// exports `int imitate(void** arguments, uint64_t seed)`, which runs the threads in a seeded order.
 /// It returns 0, or 1 for a bad subscript, 2 for a division by zero, or 3 for a deadlock.
-pub const HOST_PRELUDE: &str = include_str!("emit/host.h");
+pub const HOST_PRELUDE: &str = concat!(include_str!("emit/types.h"), include_str!("emit/host.h"));
 
 /// Why there is no kernel.
 #[derive(Debug, thiserror::Error)]

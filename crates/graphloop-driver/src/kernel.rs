@@ -20,7 +20,7 @@ pub enum Image<'a> {
     Binary(&'a [u8]),
     /// HIP source, compiled by hiprtc. It may include `graphloop/device.cuh`.
     HipSource(&'a str),
-    /// Closures, for the cpu backend.
+    /// Functions of the host, for the cpu backend.
     Host(&'a [HostKernel]),
 }
 

@@ -11,6 +11,7 @@
 
 mod calls;
 mod codes;
+pub mod compile;
 pub mod cpu;
 pub mod cuda;
 mod driver;

@@ -126,12 +126,6 @@ impl LoadedKernel {
     }
 }
 
-/// What the host's C++ compiler needs ahead of a kernel's source.
-#[pyfunction]
-pub fn host_prelude() -> &'static str {
-    graphloop_codegen::HOST_PRELUDE
-}
-
 /// An item of the graph's own, by its position, or the makings of a new one.
 #[derive(FromPyObject)]
 pub enum Spliced<T> {

@@ -12,6 +12,7 @@ mod calls;
 mod cancel;
 mod capture;
 mod check;
+mod compile;
 mod condition;
 mod error;
 mod faults;
@@ -50,11 +51,12 @@ mod _native {
             keep_alive, repeat, switch, warm_up,
         },
         check::{add_temporaries, allow_pageable_uploads, checks_loops, clear_stack, record_again},
+        compile::{ImitatedKernel, compile_for_gpu},
         error::fail,
         faults::{Faults, instrumented_stream},
         fft_plans::FftPlans,
         foreign::Memory,
-        generated::{Generated, LoadedKernel, host_prelude, spliced_plan, spliced_report},
+        generated::{Generated, LoadedKernel, spliced_plan, spliced_report},
         graph::{Graph, Run},
         guard::Guard,
         interpreter::close,

@@ -1,14 +1,5 @@
 // What a kernel needs of the device. host.h defines the same names.
 #ifndef IMITATED
-typedef unsigned char u8;
-typedef signed char i8;
-typedef unsigned short u16;
-typedef short i16;
-typedef unsigned u32;
-typedef int i32;
-typedef unsigned long long u64;
-typedef long long i64;
-
 #define FN __device__ __forceinline__
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #define CLUSTER __cluster_dims__(BLOCKS, 1, 1)

@@ -4,7 +4,8 @@ use super::{Body, Text, stage};
 use crate::plan::{Holder, Home, Plan, WARP, ceil_div};
 use crate::{Device, Lanes, Meeting};
 
-const PRELUDE: &str = concat!(include_str!("cuda.cuh"), include_str!("elements.cuh"));
+const PRELUDE: &str =
+    concat!(include_str!("types.h"), include_str!("cuda.cuh"), include_str!("elements.cuh"));
 /// The grid barrier's word has a cache line to itself, at the start of the scratch.
 const BARRIER_BYTES: i64 = 256;
 

@@ -1,107 +1,46 @@
-// Imitates a GPU on one thread of the host, for tests. Each of the kernel's threads is a fiber that
-// runs until it must wait, and a seed picks the next. So a missing barrier gives a wrong result.
-// Build with -std=c++17 -ffp-contract=off -fno-strict-aliasing.
+// What a kernel needs of the device, imitated on the host for tests. It follows the driver crate's fibers.h.
 #define IMITATED
-#undef _FORTIFY_SOURCE
 #include <math.h>
-#include <setjmp.h>
 #include <string.h>
-#include <ucontext.h>
 
 #include <utility>
-
-typedef unsigned char u8;
-typedef signed char i8;
-typedef unsigned short u16;
-typedef short i16;
-typedef unsigned u32;
-typedef int i32;
-typedef unsigned long long u64;
-typedef long long i64;
 
 #define FN inline
 #define KERNEL static void
 #define CLUSTER
 #define UNROLL(times)
 #define EXPORT(kernel) \
-    extern "C" int imitate(void** arguments, u64 seed) { \
+    FIBERS_EXPORT int imitate(void** arguments, u64 seed) { \
         host::arguments = arguments; \
         return host::run([] { host::call(kernel); }, BLOCKS, THREADS, SHARED_BYTES, seed); \
     }
 
 namespace {
 namespace host {
-const int STACK_BYTES = 64 << 10;
-
-struct Fiber { jmp_buf place; Fiber* next; u64 offered[2]; int exchanges; bool has_begun; };
-struct Barrier { Fiber* waiting; int count; };
+using fibers::machine;
 
 void** arguments;
-void (*body)();
-Fiber *fibers, *current, **ready;
-Barrier grid, *blocks, *warps;
-jmp_buf scheduler;
 char* shared;
-int threads, total, shared_bytes, ready_count, finished, failure;
+int shared_bytes, failure;
 
 template <class... Types, size_t... at> void spread(void (*kernel)(Types...), std::index_sequence<at...>) { kernel((Types)arguments[at]...); }
 template <class... Types> void call(void (*kernel)(Types...)) { spread(kernel, std::index_sequence_for<Types...>()); }
+template <class T> T from_lane(T value, int lane) { return machine->meet(~0u, value, lane); }
 
-void wait(Barrier& barrier, int count) {
-    current->next = barrier.waiting, barrier.waiting = current;
-    if (++barrier.count == count) {
-        for (Fiber* each = barrier.waiting; each; each = each->next) ready[ready_count++] = each;
-        barrier = {};
-    }
-    if (!_setjmp(current->place)) _longjmp(scheduler, 1);
-}
-
-template <class T> T from_lane(T value, int lane) {
-    int own = current - fibers, turn = current->exchanges++ & 1;
-    memcpy(&current->offered[turn], &value, sizeof value);
-    wait(warps[own / 32], 32);
-    memcpy(&value, &fibers[own / 32 * 32 + lane].offered[turn], sizeof value);
-    return value;
-}
-
-void resume(char* stack) {
-    if (_setjmp(scheduler)) return;
-    if (current->has_begun) _longjmp(current->place, 1);
-    current->has_begun = true;
-    ucontext_t context;
-    getcontext(&context);
-    context.uc_stack = {}, context.uc_stack.ss_sp = stack, context.uc_stack.ss_size = STACK_BYTES;
-    makecontext(&context, [] { body(), finished++, _longjmp(scheduler, 1); }, 0);
-    setcontext(&context);
-}
-
-int run(void (*kernel)(), int block_count, int thread_count, int bytes, u64 seed) {
-    body = kernel, threads = thread_count, total = block_count * threads, shared_bytes = bytes;
-    ready_count = finished = failure = 0, grid = {};
-    fibers = new Fiber[total](), ready = new Fiber*[total];
-    blocks = new Barrier[block_count](), warps = new Barrier[total / 32]();
-    shared = new char[size_t(block_count) * bytes];
-    memset(shared, 0x55, size_t(block_count) * bytes);
-    char* stacks = new char[size_t(total) * STACK_BYTES];
-    for (int each = 0; each < total; each++) ready[ready_count++] = fibers + each;
-    // Under an odd seed the latest fibers are favoured, so that one block gets far ahead.
-    for (const bool runs_ahead = seed & 1; ready_count;) {
-        seed = seed * 6364136223846793005 + 1442695040888963407;
-        int choices = runs_ahead && ready_count > 32 && (seed >> 20 & 1023) ? 32 : ready_count;
-        std::swap(ready[ready_count - 1 - (seed >> 33) % choices], ready[ready_count - 1]);
-        current = ready[--ready_count];
-        resume(stacks + size_t(current - fibers) * STACK_BYTES);
-    }
-    delete[] fibers, delete[] ready, delete[] blocks, delete[] warps, delete[] shared, delete[] stacks;
-    return finished == total ? failure : 3;
+int run(void (*kernel)(), int blocks, int threads, int bytes, u64 seed) {
+    shared_bytes = bytes, failure = 0, shared = new char[size_t(blocks) * bytes];
+    memset(shared, 0x55, size_t(blocks) * bytes);
+    const bool has_ended = fibers::Machine(blocks, threads, seed).run(kernel) == fibers::ENDED;
+    delete[] shared;
+    return has_ended ? failure : 3;
 }
 }  // namespace host
 
-FN int this_thread() { return (host::current - host::fibers) % host::threads; }
-FN int this_block() { return (host::current - host::fibers) / host::threads; }
+FN int this_thread() { return host::machine->thread(); }
+FN int this_block() { return host::machine->block(); }
 FN char* shared_memory() { return host::shared + size_t(this_block()) * host::shared_bytes; }
-FN void block_barrier() { host::wait(host::blocks[this_block()], host::threads); }
-FN void cluster_barrier() { host::wait(host::grid, host::total); }
+FN void block_barrier() { host::machine->wait(host::machine->of_blocks[this_block()]); }
+FN void cluster_barrier() { host::machine->wait(host::machine->of_grid); }
 template <class T> FN T* of_block(T* own, int block) { return (T*)((char*)own + (block - this_block()) * host::shared_bytes); }
 FN u32 grid_phase(u32*) { return 0; }
 FN void grid_barrier(u32*, u32&) { cluster_barrier(); }

@@ -5,9 +5,9 @@
 mod programs;
 
 use std::ffi::c_void;
-use std::process::Command;
 
 use graphloop_codegen::{Device, HOST_PRELUDE, Kernel, Lanes, Layout, generate, generate_lanes};
+use graphloop_driver::compile::HostLibrary;
 use programs::Program;
 
 type Imitate = unsafe extern "C" fn(*const *mut c_void, u64) -> i32;
@@ -24,15 +24,10 @@ fn device(seed: u64) -> Device {
 
 /// Whether the kernel gives the plain evaluation's outputs and counts, in two orders of its threads.
 fn agrees(program: &Program, kernel: &Kernel, source: &str, seed: u64, lanes: Option<u32>) -> bool {
-    let folder = tempfile::tempdir().unwrap();
-    let (text, built) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
-    std::fs::write(&text, [HOST_PRELUDE, source].concat()).unwrap();
-    let options = ["-std=c++17", "-w", "-shared", "-fPIC", "-o"];
-    assert!(Command::new("c++").args(options).arg(&built).arg(&text).status().unwrap().success());
-    // SAFETY: it is the library that was just built.
-    let library = unsafe { libloading::Library::new(&built) }.unwrap();
+    let library = HostLibrary::build(&[HOST_PRELUDE, source].concat()).unwrap();
     // SAFETY: the prelude exports it with this signature.
-    let imitate = unsafe { library.get::<Imitate>(b"imitate") }.unwrap();
+    let imitate =
+        unsafe { std::mem::transmute::<usize, Imitate>(library.symbol("imitate").unwrap()) };
 
     let (mut rng, count) = (fastrand::Rng::with_seed(seed), lanes.unwrap_or(1) as usize);
     let mut scratch = vec![0u64; kernel.scratch_bytes as usize / 8];

@@ -7,7 +7,7 @@ use super::sys::*;
 use crate::gpu::{self, call, code};
 use crate::{DriverError, Failure, Result};
 
-pub(super) const VARIABLE: &str = "GRAPHLOOP_HIP_LIBRARY";
+pub(crate) const VARIABLE: &str = "GRAPHLOOP_HIP_LIBRARY";
 const OLDEST: i32 = 60_000_000;
 
 /// The runtime's calls. `GRAPHLOOP_HIP_LIBRARY` overrides the library's path.
@@ -22,7 +22,7 @@ pub(super) fn describe_version(version: i32) -> String {
 }
 
 /// Where to look for one of ROCm's libraries.
-pub(super) fn candidates(name: &str) -> Vec<String> {
+pub(crate) fn candidates(name: &str) -> Vec<String> {
     let root = std::env::var("ROCM_PATH").unwrap_or_else(|_| "/opt/rocm".into());
     let files = [".7", ".6", ""].map(|major| format!("lib{name}.so{major}"));
     let installed = files.iter().map(|file| format!("{root}/lib/{file}"));

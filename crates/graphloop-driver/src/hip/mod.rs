@@ -5,10 +5,9 @@
 mod capture;
 mod driver;
 mod ledger;
-mod loader;
+pub(crate) mod loader;
 mod modules;
 mod nodes;
-pub mod rtc;
 mod singles;
 pub mod sys;
 

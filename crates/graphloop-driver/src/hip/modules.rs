@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::Hip;
 use super::sys::*;
-use super::{Hip, rtc};
+use crate::compile::rtc;
 use crate::control::{self, Builtin};
 use crate::gpu::{self, AlignedImage, call};
 use crate::{Image, RawFunction, RawModule, Result};
@@ -24,7 +25,7 @@ impl Hip {
         let image = match image {
             Image::Binary(bytes) => AlignedImage::new(CALL, bytes)?,
             Image::HipSource(source) => {
-                AlignedImage::new(CALL, &rtc::compile(source, &self.architecture)?)?
+                AlignedImage::new(CALL, &rtc::code_object(source, &self.architecture)?)?
             }
             Image::Ptx(_) | Image::DeferredPtx(_) | Image::Host(_) => {
                 return Err(gpu::unsupported(

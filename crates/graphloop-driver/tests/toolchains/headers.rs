@@ -34,7 +34,11 @@ pub fn trials() -> Vec<Trial> {
         hip("hip_declarations_match_the_headers_of_hip_7", HIP_HEADERS),
         hip("hip_declarations_match_the_headers_of_hip_6", HIP_6_HEADERS),
         trial("hiprtc_declarations_match_the_header", &[HIP_6_HEADERS, "g++"], |scratch| {
-            compile(scratch, &path(HIP_6_HEADERS), &hip_source("hiprtc", &hip::rtc::DECLARED))
+            compile(
+                scratch,
+                &path(HIP_6_HEADERS),
+                &hip_source("hiprtc", &graphloop_driver::compile::rtc::DECLARED),
+            )
         }),
     ]
 }

@@ -147,7 +147,10 @@ fn perform(task: &str) -> Result<String> {
         "hip-symbols" => hip::sys::api()?.hipGetFuncBySymbol.map_or("required", |_| "all").into(),
         "compile" => {
             let (architecture, file) = rest.split_once(' ').unwrap();
-            let object = hip::rtc::compile(&fs::read_to_string(file).unwrap(), architecture)?;
+            let object = graphloop_driver::compile::rtc::code_object(
+                &fs::read_to_string(file).unwrap(),
+                architecture,
+            )?;
             fs::write(file, object).unwrap();
             "ok".into()
         }

@@ -1,7 +1,6 @@
 """`gl.jit` with generated kernels. A GPU uses them by default, and the CPU imitates them."""
 
 import functools
-import os
 import time
 
 import pytest
@@ -12,7 +11,7 @@ from jit_array_programs import SMALL, ArrayProgram  # noqa: E402
 from jit_support import DEVICES, assert_same, check, define, on_gpu, seeds, strictly  # noqa: E402
 
 import graphloop as gl  # noqa: E402
-from graphloop._jit.backend.generated import cache, compilers, kernel  # noqa: E402
+from graphloop._jit.backend.generated import compilers, kernel  # noqa: E402
 from graphloop.bench import jit_programs, textbook_programs  # noqa: E402
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -331,36 +330,3 @@ def test_a_long_compilation_shows_progress_on_a_terminal_alone(is_terminal, caps
     with compilers._showing_progress():
         time.sleep(0.5)
     assert ("compiling a kernel" in capsys.readouterr().err) == is_terminal
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("GRAPHLOOP_CACHE_DIR", str(tmp_path))
-    return tmp_path / "kernels"
-
-
-def test_the_cache_keeps_an_entry_and_ignores_a_damaged_one(folder):
-    assert [cache.cached("key", lambda made=made: made) for made in (b"one", b"two")] == [
-        b"one"
-    ] * 2
-    (entry,) = folder.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-1])
-    assert [cache.cached("key", lambda made=made: made) for made in (b"two", b"one")] == [
-        b"two"
-    ] * 2
-
-
-def test_the_cache_drops_the_least_recently_used(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 2500)
-    for age, key in enumerate("ab"):
-        cache.cached(key, lambda: bytes(1000))
-        os.utime(max(folder.iterdir(), key=os.path.getmtime), (age, age))
-    cache.cached("a", bytes)
-    cache.cached("c", lambda: bytes(1000))
-    assert [len(cache.cached(key, bytes)) for key in "abc"] == [1000, 0, 1000]
-
-
-def test_the_cache_does_not_trust_a_folder_that_others_can_write(folder):
-    cache.cached("key", lambda: b"one")
-    folder.chmod(0o777)
-    assert cache.cached("key", lambda: b"two") == b"two"

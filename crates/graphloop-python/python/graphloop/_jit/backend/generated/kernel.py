@@ -77,7 +77,7 @@ class Kernel:
     def compile(self) -> None:
         source, device = self.code.source, self._device
         if device.type == "cuda":
-            binary = compilers.for_gpu(source, torch.cuda.get_device_capability(device))
+            binary, _ = compilers.for_gpu(source, torch.cuda.get_device_capability(device))
             self._loaded = _native.LoadedKernel(streams.spare(device.index), self.code, binary)
         else:
             self._imitate = compilers.for_host(source)
