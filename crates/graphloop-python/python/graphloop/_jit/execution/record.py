@@ -15,10 +15,11 @@ from ..._errors import CaptureError
 from ..._frameworks.private import Private
 from ..._user_code import is_library_frame
 from .. import refusal, trees
+from ..frontend import finalizers, sinks
 from ..frontend.control_flow import callee
 from ..passes import Pass
 from ..refusal import Line, refuse
-from ..state import observe, settings
+from ..state import bystanders, observe, settings
 from ..state.heap import Abandon, Heap, Restart
 from ..tracing import compare, traced
 from ..tracing.operands import Operands
@@ -53,6 +54,7 @@ def is_tracing() -> bool:
     return Trace.active is not None and _dispatch_depth() > 0
 
 
+@bystanders.held_back()
 def record(
     root: tuple[Any, Any, Any],
     line: Line,
@@ -137,8 +139,9 @@ def _tracing(trace: Trace) -> Iterator[None]:
             logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True, until
         )
         Trace.active = trace
-        observe.observe(trace.heap, is_tracing, until)
-        with trace.tracer, Operands(trace):
+        sinks.intercept(is_tracing, until)
+        observe.observe(trace.heap, is_tracing, sinks.check_names, until)
+        with trace.tracer, Operands(trace), finalizers.checked(trace, callee):
             yield
 
 

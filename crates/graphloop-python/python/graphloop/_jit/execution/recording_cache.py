@@ -14,6 +14,7 @@ from .. import refusal, trees
 from ..frontend import tracebacks
 from ..refusal import Line
 from ..state import settings
+from ..state.bystanders import Interrupted
 from ..state.heap import Heap
 from ..tracing.buffers import OutOfRoom
 from ..tracing.trace import ROOM, Trace
@@ -171,6 +172,8 @@ class Recordings:
         for varying in self._varying.choices(root):
             try:
                 found = self._record(varying.with_tensors(root), heaps)
+            except Interrupted as interrupted:
+                raise interrupted.args[0] from None
             except Exception as error:
                 is_the_drivers = isinstance(error, Error) and not isinstance(error, CaptureError)
                 if is_the_drivers or isinstance(error, CaptureWarning):

@@ -14,7 +14,7 @@ from ..tracing.number import DeviceNumber
 from ..tracing.symbolic import ARITHMETIC, BITWISE, Lost, Symbolic
 from ..tracing.tails import DeviceTail, tail_of
 from ..tracing.trace import Trace, current
-from . import convert
+from . import convert, finalizers
 
 _CONTAINERS: Any = (list, tuple, dict, type({}.values()), type({}.items()))
 _UNBOUND = "cannot access local variable '{}' where it is not associated with a value"
@@ -243,7 +243,7 @@ def whole(value: Any, depth: int = 0) -> Any:
 
 
 def iterated(items: Any) -> Any:
-    return start() if (start := method(items, "__iter__")) else whole(items)
+    return finalizers.adopt(start()) if (start := method(items, "__iter__")) else whole(items)
 
 
 def truth(value: Any) -> bool | DeviceNumber:

@@ -1,6 +1,7 @@
 """Functions that reach outside the program: each is refused, put off, or asked again."""
 
 import functools
+import gc
 import inspect
 import logging
 import pprint
@@ -25,6 +26,7 @@ _SEEDING = ("manual_seed", "manual_seed_all", "seed", "seed_all", "set_rng_state
 _RESIZING = ("append", "extend", "insert", "pop", "add")
 _HOOKING = ("register_hook", "register_post_accumulate_grad_hook")
 _SLOTS = (types.WrapperDescriptorType, types.MethodWrapperType)
+_WARN = warnings.warn
 _BY_TEXT = (eval, exec, globals)
 _ASKED = {"torch", *sys.stdlib_module_names} - {"builtins"}
 _COLLECTIVES = (
@@ -43,16 +45,16 @@ def stand_in_for(function: Any) -> Any:
     home = next((base for base in home.__mro__ if name in vars(base)), home)
     module = str(getattr(function, "__module__", None) or home.__module__)
     if isinstance(owner, random.Random) or module.startswith("numpy.random"):
-        refuse(
-            "Python or NumPy draws a random number, which the recording would freeze",
-            "Draw it with PyTorch on the device, or pass it in as a tensor.",
-        )
+        refuse(*outside.DRAW)
     if name in OBSERVERS and isinstance(function, _SLOTS):
         return functools.partial(outside.use_attribute, current().heap, function)
     if name in ("acquire", "release") and module == "_thread":
         return functools.partial(outside.use_lock, current().heap, function)
-    if function is warnings.warn:
+    if function is _WARN:
         return reporting.warn
+    if function is gc.collect:
+        # It would run the finalizers of other objects as a part of the trace.
+        return lambda generation=2: 0
     if function in (pprint.pprint, pprint.pp, warnings.warn_explicit):
         return functools.partial(reporting.afterwards, function)
     is_torch = module.partition(".")[0] == "torch"

@@ -6,19 +6,21 @@ import functools
 import inspect
 import sys
 import types
+import weakref
 from typing import Any
 
 import torch
 import torch.distributed
 
 from .. import trees
-from ..state import caches, outside
+from ..refusal import refuse
+from ..state import caches, outside, places
 from ..tracing import branches, functions, lists, text, traced
 from ..tracing.choice import DeviceChoice
 from ..tracing.symbolic import Symbolic
 from ..tracing.tails import tail_of
 from ..tracing.trace import Trace, current
-from . import access, convert, effects, reporting, source, substitutes
+from . import access, convert, effects, finalizers, reporting, source, substitutes
 
 _WRITTEN_IN_PYTHON = (types.FunctionType, functools.partialmethod)
 _CACHED = type(functools.cache(len))
@@ -39,6 +41,8 @@ def callee(function: Any) -> Any:
     kind = type(function)
     if Trace.active is None or id(function) in _BY_FRAME:
         return function
+    if kind is types.FunctionType and (real := vars(function).get(places.STANDS_FOR)):
+        return callee(real)
     if id(function) in substitutes.BY_ID:
         return substitutes.BY_ID[id(function)]
     if kind is types.MethodType and isinstance(function.__self__, substitutes.DeviceEvent):
@@ -64,26 +68,42 @@ def callee(function: Any) -> Any:
         function = getattr(function, "__wrapped__", function)
         kind = type(function)
     if kind is types.FunctionType and convert.is_rewritten(twin := convert.traceable(function)):
-        return twin
+        return finalizers.adopting(twin) if inspect.isgeneratorfunction(twin) else twin
     if kind is types.MethodType:
         if isinstance(function.__self__, torch.Tensor) and function.__name__ == "tolist":
             # A tensor without data has one of its own.
             return functools.partial(torch.Tensor.tolist, function.__self__)
         return types.MethodType(callee(function.__func__), function.__self__)
-    if isinstance(function, type) and kind.__call__ is type.__call__:
-        if isinstance(inspect.getattr_static(function, "__init__"), _WRITTEN_IN_PYTHON):
+    if function is weakref.finalize or function is weakref.ref:
+        return functools.partial(_refer_weakly, function)
+    if function is object.__new__:
+        return finalizers.adopting(function)
+    if isinstance(function, type):
+        has_finalizer = places.has_finalizer(function)
+        is_in_python = isinstance(inspect.getattr_static(function, "__init__"), _WRITTEN_IN_PYTHON)
+        if kind.__call__ is type.__call__ and (is_in_python or has_finalizer):
             return functools.partial(_construct, function)
+        if has_finalizer:
+            refuse(finalizers.CAUSE, finalizers.REMEDY)
+        if call := access.method(function, "__call__"):
+            return call
     elif call := access.method(function, "__call__"):
         return call
     return functools.partial(_opaque, function)
 
 
 def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    made = kind.__new__(kind, *args, **kwargs)
+    made = finalizers.adopt(kind.__new__(kind, *args, **kwargs))
     if isinstance(made, kind):
         start = access.method(made, "__init__") or made.__init__
         (callee(start) if isinstance(start, functools.partial) else start)(*args, **kwargs)
     return made
+
+
+def _refer_weakly(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if any(each is not None for each in args[1:]) and outside.is_users_doing():
+        refuse(finalizers.CAUSE, finalizers.REMEDY)
+    return kind(*args, **kwargs)
 
 
 def _is_apply(function: Any) -> bool:

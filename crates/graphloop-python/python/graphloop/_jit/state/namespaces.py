@@ -27,7 +27,7 @@ class Names(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _names_of(code: types.CodeType) -> Names:
+def names_of(code: types.CodeType) -> Names:
     steps = list(dis.get_instructions(code))
     imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
     if "modules" in code.co_names:
@@ -66,7 +66,7 @@ class Namespaces:
 
     def add_code(self, code: types.CodeType, space: dict[str, Any], *, is_library: bool) -> None:
         """Adds what some code may look up. `space` holds its globals."""
-        used, imports = _names_of(code)
+        used, imports = names_of(code)
         for name in used:
             if not is_library:
                 self._add_place(Place(Named(name), space))
@@ -94,7 +94,7 @@ class Namespaces:
     def _look(self, space: Any, names: set[str]) -> None:
         is_class, held = isinstance(space, type), places.dict_of(space)
         for name in sorted(names & held.keys()):
-            if name in OBSERVERS or _is_librarys(space):
+            if name in OBSERVERS or _is_replaced(held[name]) or _is_librarys(space):
                 self._fix(held, name, space if is_class else held)
             elif name not in ("__dict__", "__weakref__", "__annotations__", "__builtins__"):
                 self._add_place(Place(Named(name), space if is_class else held))
@@ -123,6 +123,10 @@ class Namespaces:
     def closed(self) -> list[dict[str, Any]]:
         """The user's namespaces, in which no name may be added."""
         return [places.dict_of(each) for each in self._spaces.values() if not _is_librarys(each)]
+
+
+def _is_replaced(value: Any) -> bool:
+    return type(value) is types.FunctionType and places.STANDS_FOR in vars(value)
 
 
 def _is_librarys(space: type | types.ModuleType) -> bool:

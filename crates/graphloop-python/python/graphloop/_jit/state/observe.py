@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import pickle
 import sys
 import types
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import torch
 
 from ... import _patches
 from ..._user_code import is_library_frame
+from .. import refusal
 from . import outside, places
 from .heap import Heap, Restart, no_dispatch_modes
 from .namespaces import OBSERVERS
@@ -26,14 +28,18 @@ _TOOL = 4
 """The number under which `sys.monitoring` knows us. Python gives it no meaning."""
 
 IsTracing = Callable[[], bool]
+Check = Callable[[types.CodeType, dict[str, Any]], None]
 
 
-def observe(heap: Heap, is_tracing: IsTracing, until: ExitStack) -> None:
-    """Adds to the heap what the threads of a trace come to, until the stack is closed."""
+def observe(heap: Heap, is_tracing: IsTracing, check: Check, until: ExitStack) -> None:
+    """Adds to the heap what the threads of a trace come to, until the stack is closed.
+
+    `check` is shown each piece of the user's code that begins to run, with its globals.
+    """
     _environment(heap, is_tracing, until)
     _imports(heap, is_tracing, until)
     _draws(heap, until)
-    _code(heap, is_tracing, until)
+    _code(heap, is_tracing, check, until)
     until.callback(heap.for_each_class, None)
     heap.for_each_class(lambda kind: _attributes(kind, heap, is_tracing, until))
 
@@ -69,13 +75,16 @@ def _attributes(kind: Any, heap: Heap, is_tracing: IsTracing, until: ExitStack) 
         _patches.replace(kind, method, observing(method, note), until)
 
 
-def _code(heap: Heap, is_tracing: IsTracing, until: ExitStack) -> None:
+def _code(heap: Heap, is_tracing: IsTracing, check: Check, until: ExitStack) -> None:
     def start(frame: types.FrameType) -> bool:
         """Says whether this code is now dealt with."""
         is_library = is_library_frame(frame)
-        if is_library and not _is_public(frame.f_globals.get("__name__")):
+        if is_library and not is_public(frame.f_globals.get("__name__")):
             return True
-        return is_tracing() and heap.run(frame.f_code, frame.f_globals, is_library=is_library)
+        has_run = is_tracing() and heap.run(frame.f_code, frame.f_globals, is_library=is_library)
+        if has_run and not is_library:
+            check(frame.f_code, frame.f_globals)
+        return has_run
 
     if sys.version_info < (3, 12):
         earlier = sys.gettrace()
@@ -100,7 +109,7 @@ def _code(heap: Heap, is_tracing: IsTracing, until: ExitStack) -> None:
 
 
 @functools.cache
-def _is_public(module: object) -> bool:
+def is_public(module: object) -> bool:
     """Whether it is a part of PyTorch that programs call, and may therefore patch."""
     homes = ("torch.nn.", "torch.optim.", "torch.distributions.", "torch.functional")
     return isinstance(module, str) and module.startswith(homes)
@@ -124,16 +133,16 @@ def _imports(heap: Heap, is_tracing: IsTracing, until: ExitStack) -> None:
 
 
 def _draws(heap: Heap, until: ExitStack) -> None:
-    """A draw is refused where it can be seen. One that C code has made is taken back."""
+    """A draw is refused where it can be seen. Any other is taken back, and then refused."""
+
+    def check(module: Any, getter: str, setter: str, before: Any) -> None:
+        if heap.is_old(module) and pickle.dumps(getattr(module, getter)()) != pickle.dumps(before):
+            getattr(module, setter)(before)
+            refusal.fatal.append(refusal.refusal(*outside.DRAW))
+
     for name, getter, setter in _GENERATORS:
         if module := sys.modules.get(name):
-            rewind = functools.partial(getattr(module, setter), getattr(module, getter)())
-            until.callback(_if_met, heap, module, rewind)
-
-
-def _if_met(heap: Heap, module: object, action: Callable[[], object]) -> None:
-    if heap.is_old(module):
-        action()
+            until.callback(check, module, getter, setter, getattr(module, getter)())
 
 
 def _environment(heap: Heap, is_tracing: IsTracing, until: ExitStack) -> None:

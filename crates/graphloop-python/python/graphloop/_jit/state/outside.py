@@ -16,19 +16,33 @@ _CHANGING = {
     *("time", "datetime", "secrets", "uuid"),
     *("glob", "shutil", "tempfile", "subprocess", "socket", "select", "queue"),
     *("sqlite3", "dbm", "shelve", "mmap", "http", "ssl", "zipfile", "tarfile", "signal", "fcntl"),
+    "atexit",
     *("cupy", "cupyx", "warp"),
 }
 _STATUS = ("is_set", "is_alive", "done", "poll", "wait", "result", "get", "get_nowait", "recv")
 _FILES = ("load", "loadtxt", "genfromtxt", "fromfile", "save", "savez", "savetxt")
 _TRANSFERS = ("write", "writelines", "read", "readline", "readlines")
+SYSTEM_CALLS = (
+    *("open", "write", "truncate", "ftruncate", "mkdir", "rmdir", "remove", "unlink", "rename"),
+    *("replace", "link", "symlink", "chmod", "chown", "utime", "chdir", "mkfifo"),
+    *("system", "fork", "posix_spawn", "kill", "killpg"),
+)
+"""The functions of `os` that change something."""
+DRAW = (
+    "Python or NumPy draws a random number, which the recording would freeze",
+    "Draw it with PyTorch on the device, or pass it in as a tensor.",
+)
 _CHANGING_NAMES = {
     **dict.fromkeys(("threading", "multiprocessing", "concurrent", "asyncio"), _STATUS),
     **dict.fromkeys(("numpy", "torch"), _FILES),
     "io": _TRANSFERS,
     "genericpath": ("exists", "lexists", "isfile", "isdir", "getsize", "getmtime"),
-    "posix": ("stat", "listdir", "scandir", "system", "urandom", "remove", "rename", *_TRANSFERS),
+    "posix": ("stat", "listdir", "scandir", "urandom", *SYSTEM_CALLS, *_TRANSFERS),
+    "csv": ("writerow", "writerows"),
+    "pickle": ("dump", "load"),
     "os": ("makedirs", "walk"),
 }
+_BUILT_IN = (open, input)
 _ASKING = ("get", "is_", "isEnabledFor", "initial_seed")
 
 
@@ -41,7 +55,7 @@ def is_changing(function: Any, name: str, module: str) -> bool:
     if _is_extensions_method(function, owner):
         return True
     is_named = name in _CHANGING_NAMES.get(package, ())
-    return is_named or package in _CHANGING or function in (open, input)
+    return is_named or package in _CHANGING or function in _BUILT_IN
 
 
 def _is_extensions_method(function: Any, owner: Any) -> bool:

@@ -43,6 +43,8 @@ class History:
 
 PLAIN = {type(None), bool, int, str, bytes, range, torch.Size, torch.dtype, torch.device, History}
 """Types whose equal values can stand for one another."""
+STANDS_FOR = "_gl_stands_for"
+"""Marks a function that replaces another during a trace, and holds that unless it is a method."""
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _OPEN = ("SimpleNamespace", "Namespace", "Synchronized", "SynchronizedArray")
 _BUFFERS = (array.array, memoryview, ctypes.Array, ctypes.Structure, *ctypes.c_int.__bases__)
@@ -80,11 +82,10 @@ def flat(contents: Contents) -> list[Any]:
 
 
 def same_contents(one: Contents, other: Contents) -> bool:
-    return (
-        len(one) == len(other)
-        and all(map(same, one.values(), other.values()))
-        and all(map(same, one, other))
-    )
+    if len(one) != len(other):
+        return False
+    these, those = (*one, *one.values()), (*other, *other.values())
+    return all(map(operator.is_, these, those)) or all(map(same, these, those))
 
 
 class Kind:
@@ -479,6 +480,11 @@ def is_open(kind: type) -> bool:
     return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
 
 
+def has_finalizer(kind: type) -> bool:
+    """Whether the user's code runs when an object of this type goes away."""
+    return is_users_function(getattr(kind, "__del__", None))
+
+
 def is_foreign(kind: type) -> bool:
     """Whether a class is a library's, or is written in C."""
     return not is_open(kind) or is_library_class(kind)
@@ -524,6 +530,8 @@ def why_unwatchable(value: Any) -> tuple[str, str] | None:
     kind = type(value)
     if isinstance(value, io.IOBase):
         return None if value.closed or not value.readable() else FILE
+    if kind is types.BuiltinMethodType and isinstance(value.__self__, io.IOBase):
+        return FILE
     if hasattr(kind, "__cuda_array_interface__") and not issubclass(kind, torch.Tensor):
         return FOREIGN_ARRAY
     return ADVANCE if hasattr(kind, "__next__") and kinds_of(kind) in ((), (ITERATOR,)) else None

@@ -177,7 +177,12 @@ class Results:
             return lambda launch: make([item(launch) for item in items])
         holders = places.kinds_of(kind)
         is_code = places.parts_of(value) is not None and kind is not slice
-        if is_code or places.ITERATOR in holders or kind is types.CellType:
+        if (
+            is_code
+            or places.ITERATOR in holders
+            or kind is types.CellType
+            or places.has_finalizer(kind)
+        ):
             refuse(
                 f"a {kind.__name__} that was made in the call outlives it",
                 "Return and keep only tensors, plain values, and containers or objects of those.",

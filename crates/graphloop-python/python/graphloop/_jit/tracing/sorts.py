@@ -89,6 +89,7 @@ def is_copied(value: Any) -> bool:
     """Whether a new object can stand for any of several of its type."""
     holders = places.kinds_of(type(value))
     is_unique = isinstance(value, torch.nn.Module | types.CellType | torch.Tensor)
+    is_unique |= places.has_finalizer(type(value))
     return bool(holders) and not is_unique and places.ITERATOR not in holders
 
 

@@ -168,6 +168,8 @@ class Trace:
         """Each merged object, and then the ones that it may be."""
         self.maybe_copies: list[tuple[traced.Value, traced.Value, Line]] = []
         """Pairs of which the device's path decides whether one is a view of the other."""
+        self.finalizers: list[tuple[Callable[[], Any], Line]] = []
+        """What finds each new object that has one, and where that was made."""
         self.messages: list[Any] = []
         """Calls such as `print`, which are made after each launch."""
         self.stdout, self.filters, self.showing = sys.stdout, [*warnings.filters], showing()

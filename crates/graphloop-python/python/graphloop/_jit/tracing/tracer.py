@@ -94,6 +94,8 @@ class Tracer(_DispatchMode):
         """What some operators read when they run, and so not while the function has set it."""
         _outlast_threads()
         self._fakes = _fake_mode(allow_fallback_kernels=True)
+        self._inferred: dict[object, tuple[Any, ...]] = {}
+        """The type of the result of each call that makes one tensor. PyTorch's cache is slower."""
         self._known: dict[int, tuple[torch.Tensor, torch.Tensor, Value]] = {}
         """Each tensor that has been seen, the fake one that stands for it, and its value."""
 
@@ -113,10 +115,14 @@ class Tracer(_DispatchMode):
         self, shape: Any, stride: Any, dtype: torch.dtype, device: Any = None
     ) -> torch.Tensor:
         """A fake tensor that no operator of the program makes."""
-        with self.no_dispatch_modes(), self._fakes:
-            fake = torch.empty_strided(shape, stride, dtype=dtype, device=device or self.device)
+        with self.no_dispatch_modes(), no_torch_function():
+            fake = self._new_fake(shape, stride, dtype, torch.device(device or self.device))
         self._known[id(fake)] = fake, fake, Value(tuple(shape), tuple(stride), dtype, is_phi=True)
         return fake
+
+    def _new_fake(self, shape: Any, stride: Any, dtype: torch.dtype, device: Any) -> torch.Tensor:
+        meta = torch.empty_strided(shape, stride, dtype=dtype, device="meta")
+        return _fake.get()(self._fakes, meta, device)
 
     def identify(self, tensor: torch.Tensor, fake: torch.Tensor, value: Value) -> None:
         """Has a fake tensor and a value stand for a real tensor."""
@@ -340,10 +346,16 @@ class Tracer(_DispatchMode):
 
     def _infer(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         fakes = trees.mapped((args, kwargs), torch.Tensor, lambda tensor: self._entry(tensor)[1])
+        key = _signature(function, *fakes)
+        if known := self._inferred.get(key):
+            return self._new_fake(*known)
         args, kwargs = trees.mapped(fakes, HostScalar, lambda s: self._fakes.from_tensor(s.tensor))
         try:
             with self._fakes:
-                return function(*args, **kwargs)
+                made = function(*args, **kwargs)
+            if key and _is_plain_and_new(made, (args, kwargs)):
+                self._inferred[key] = made.shape, made.stride(), made.dtype, made.fake_device
+            return made
         except _dynamic_shape.get():
             cause = f"the shape of the result of {function} depends on the data"
             remedy = "Keep the shape fixed, as `torch.where` and `masked_fill` do."
@@ -375,6 +387,30 @@ LEAK = (
     "a tensor from another pass or branch was kept where gl.jit cannot follow it, as in a cache",
     "Keep state in variables, lists, dicts or attributes, or fill the cache before the call.",
 )
+
+
+def _signature(function: Any, args: Any, kwargs: dict[str, Any]) -> object | None:
+    """Equal for calls on fake tensors whose results are alike, if this can be told."""
+
+    def part(value: Any) -> object:
+        if isinstance(value, _fake.get()):
+            flags = value.storage_offset(), value.is_conj(), value.is_neg()
+            return value.shape, value.stride(), value.dtype, value.fake_device, flags
+        if isinstance(value, list | tuple):
+            return tuple(map(part, value))
+        return type(value), value
+
+    if function.namespace != "aten" or function._schema.is_mutable or function.is_view:
+        return None
+    return function, part(args), tuple(kwargs), part([*kwargs.values()]), torch.get_default_dtype()
+
+
+def _is_plain_and_new(made: Any, given: Any) -> bool:
+    if type(made) is not _fake.get() or made.layout is not torch.strided or made.storage_offset():
+        return False
+    tensors = (leaf for leaf in trees.leaves(given) if isinstance(leaf, torch.Tensor))
+    is_new = all(tensor.untyped_storage() is not made.untyped_storage() for tensor in tensors)
+    return is_new and not (made.is_conj() or made.is_neg() or made._is_zerotensor())
 
 
 def _named(function: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
