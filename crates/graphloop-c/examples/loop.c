@@ -1,4 +1,4 @@
-// Doubles a number until it reaches 1000, in a graph on the cpu backend. It needs no GPU.
+// Doubles a number until it reaches 1000, in a graph on the GPU, or else on the cpu backend.
 
 #include <graphloop/graphloop.h>
 #include <stdio.h>
@@ -12,14 +12,7 @@
     }                                                   \
   } while (0)
 
-// A kernel of the cpu backend. For a GPU, give the source PTX, or launch with <<<>>> in the body.
-static graphloop_status twice(const graphloop_host_launch *launch, void *user) {
-  (void)user;
-  void *x;
-  const graphloop_status status = graphloop_host_pointer(launch, 0, &x, NULL);
-  if (status == GRAPHLOOP_OK) *(float *)x *= 2;
-  return status;
-}
+static const char TWICE[] = "extern \"C\" __global__ void twice(float* x) { *x *= 2; }";
 
 typedef struct pass {
   graphloop_kernel *kernel;
@@ -41,10 +34,10 @@ int main(void) {
   graphloop_module *module;
   pass own;
   float x = 1;
-  CHECK(graphloop_device_cpu(NULL, &device));
+  CHECK(graphloop_device_open("auto", 0, &device));
   CHECK(graphloop_stream_create(device, &stream));
   CHECK(graphloop_source_create(&source));
-  CHECK(graphloop_source_add_host(source, "twice", twice, NULL, NULL));
+  CHECK(graphloop_source_set_cuda(source, TWICE));
   CHECK(graphloop_module_load(device, source, &module));
   CHECK(graphloop_module_kernel(module, "twice", &own.kernel));
   CHECK(graphloop_alloc(stream, sizeof x, NULL, &own.x));

@@ -1,12 +1,12 @@
-// Doubles a number until it reaches 1000, in a graph on the cpu backend. It needs no GPU.
+// Doubles a number until it reaches 1000, in a graph on the GPU, or else on the cpu backend.
 
 #include <graphloop/graphloop.hpp>
 #include <iostream>
 
 int main() try {
-  const auto device = graphloop::Device::cpu();
+  const auto device = graphloop::Device::open();
   graphloop::Source source;
-  source.host("twice", [](graphloop::HostLaunch launch) { *launch.pointer<float>(0) *= 2; });
+  source.cuda(R"(extern "C" __global__ void twice(float* x) { *x *= 2; })");
   const graphloop::Kernel twice = graphloop::Module(device, source).kernel("twice");
   const graphloop::Stream stream(device);
   const auto x = stream.zeros<float>(1);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr;
 
-use graphloop::{Buffer, Device, internal};
+use graphloop::{Buffer, Device, Stream, internal};
 use parking_lot::RwLock;
 
 use crate::arguments::{array, given};
@@ -57,16 +57,34 @@ pub unsafe extern "C" fn graphloop_alloc(
     initial: *const c_void,
     out: Option<&mut *mut c_void>,
 ) -> graphloop_status {
+    allocate(stream, out, |stream| match initial.is_null() {
+        true => Ok(stream.zeros(bytes)?),
+        // SAFETY: the caller gives that many bytes.
+        false => Ok(stream.upload(unsafe { array(initial.cast(), bytes, "initial") }?)?),
+    })
+}
+
+/// The same for zeros in pinned memory of the host. A recorded copy from it sends what it holds at
+/// each launch. The host may use the pointer while no work does. It cannot be a condition.
+#[unsafe(no_mangle)]
+pub extern "C" fn graphloop_alloc_pinned(
+    stream: *mut graphloop_stream,
+    bytes: usize,
+    out: Option<&mut *mut c_void>,
+) -> graphloop_status {
+    allocate(stream, out, |stream| Ok(stream.pinned(bytes)?))
+}
+
+fn allocate(
+    stream: *mut graphloop_stream,
+    out: Option<&mut *mut c_void>,
+    make: impl FnOnce(&Stream) -> Result<Buffer<u8>>,
+) -> graphloop_status {
     call(|| {
         let out = given(out, "out")?;
         *out = ptr::null_mut();
         let stream = &get(stream)?.0;
-        let buffer = if initial.is_null() {
-            stream.zeros(bytes)?
-        } else {
-            // SAFETY: the caller gives that many bytes.
-            stream.upload(unsafe { array(initial.cast(), bytes, "initial") }?)?
-        };
+        let buffer = make(stream)?;
         let address = buffer.address();
         ALLOCATIONS.write().insert(address, Allocation { device: stream.device().clone(), buffer });
         *out = address as *mut c_void;
@@ -74,8 +92,8 @@ pub unsafe extern "C" fn graphloop_alloc(
     })
 }
 
-/// Gives up memory from `graphloop_alloc`, or does nothing for NULL. It is freed when the last graph
-/// that uses it is gone.
+/// Gives up memory from `graphloop_alloc` or `graphloop_alloc_pinned`, or does nothing for NULL. It
+/// is freed when the last graph that uses it is gone.
 #[unsafe(no_mangle)]
 pub extern "C" fn graphloop_free(pointer: *const c_void) -> graphloop_status {
     call(|| {
@@ -123,7 +141,7 @@ pub unsafe extern "C" fn graphloop_read(
     })
 }
 
-/// Enqueues a copy within device memory. The two sides must not overlap.
+/// Enqueues a copy within device or pinned memory. The two sides must not overlap.
 #[unsafe(no_mangle)]
 pub extern "C" fn graphloop_copy(
     stream: *mut graphloop_stream,

@@ -13,8 +13,8 @@ use crate::device::{graphloop_device, graphloop_stream};
 use crate::handles::{change, create, get};
 use crate::memory::pointed_into;
 
-/// The kernels of one module, in as many forms as you have. Each backend loads the one that it
-/// understands. What it is given is copied.
+/// The kernels of one module. CUDA C++ serves every backend. Each other form serves one, which then
+/// prefers it. What it is given is copied.
 pub struct graphloop_source(pub(crate) Mutex<Forms>);
 
 #[derive(Clone, Default)]
@@ -49,6 +49,19 @@ pub extern "C" fn graphloop_source_create(
     call(|| create(out, || Ok(graphloop_source(Mutex::default()))))
 }
 
+/// Sets CUDA C++, which `graphloop_module_load` compiles: with NVRTC for "cuda", hipRTC for "hip",
+/// and the host's `c++` for "cpu". Declare the kernels `extern "C"`.
+#[unsafe(no_mangle)]
+pub extern "C" fn graphloop_source_set_cuda(
+    source: *mut graphloop_source,
+    cuda: Text,
+) -> graphloop_status {
+    call(|| {
+        let cuda = cuda.lossy("cuda")?;
+        change(&get(source)?.0, |forms| forms.map(|source| source.cuda(cuda)))
+    })
+}
+
 /// Sets PTX, for "cuda". Its kernels become guardable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn graphloop_source_set_ptx(
@@ -63,7 +76,8 @@ pub unsafe extern "C" fn graphloop_source_set_ptx(
     })
 }
 
-/// Sets a cubin or fatbin for "cuda", or a code object for "hip", used if there is no text form.
+/// Sets a cubin or fatbin for "cuda", or a code object for "hip", used if there is no PTX or HIP
+/// source.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn graphloop_source_set_binary(
     source: *mut graphloop_source,

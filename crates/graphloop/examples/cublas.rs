@@ -83,7 +83,7 @@ fn main() -> anyhow::Result<()> {
     let stream = Stream::from_cudarc(&theirs)?;
     let device = stream.device();
     println!("backend: {} on {}", device.backend(), device.name());
-    let source = Source::new().ptx(include_str!("support/power.ptx"));
+    let source = Source::new().cuda(include_str!("support/power.cu"));
     let rescale = device.load(&source)?.kernel("rescale")?;
     let blas = Arc::new(Blas::new(&theirs)?);
 

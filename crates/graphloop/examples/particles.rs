@@ -5,7 +5,7 @@
 mod support;
 
 use anyhow::ensure;
-use graphloop::{Grid, Stream};
+use graphloop::{Grid, Source, Stream};
 
 const N: usize = 4096;
 const STEPS: u64 = 400;
@@ -14,7 +14,7 @@ const RESTITUTION: f32 = 0.8;
 
 fn main() -> anyhow::Result<()> {
     let device = support::device()?;
-    let module = device.load(&support::particles())?;
+    let module = device.load(&Source::new().cuda(include_str!("support/particles.cu")))?;
     let fall = module.kernel("fall")?;
     let (rebound, separate) = (module.kernel("rebound")?, module.kernel("separate")?);
 

@@ -89,8 +89,8 @@ typedef struct graphloop_report graphloop_report;
 // One launch.
 typedef struct graphloop_run graphloop_run;
 
-// The kernels of one module, in as many forms as you have. Each backend loads the one that it
-// understands. What it is given is copied.
+// The kernels of one module. CUDA C++ serves every backend. Each other form serves one, which then
+// prefers it. What it is given is copied.
 typedef struct graphloop_source graphloop_source;
 
 // A queue of work on a device. During a capture its work is recorded; otherwise it runs.
@@ -352,8 +352,12 @@ graphloop_status graphloop_alloc(struct graphloop_stream *stream,
                                  const void *initial,
                                  void **out);
 
-// Gives up memory from `graphloop_alloc`, or does nothing for NULL. It is freed when the last graph
-// that uses it is gone.
+// The same for zeros in pinned memory of the host. A recorded copy from it sends what it holds at
+// each launch. The host may use the pointer while no work does. It cannot be a condition.
+graphloop_status graphloop_alloc_pinned(struct graphloop_stream *stream, size_t bytes, void **out);
+
+// Gives up memory from `graphloop_alloc` or `graphloop_alloc_pinned`, or does nothing for NULL. It
+// is freed when the last graph that uses it is gone.
 graphloop_status graphloop_free(const void *pointer);
 
 // Copies host memory to the device after the stream's earlier work, and waits. It fails during a
@@ -370,7 +374,7 @@ graphloop_status graphloop_read(struct graphloop_stream *stream,
                                 const void *from,
                                 size_t bytes);
 
-// Enqueues a copy within device memory. The two sides must not overlap.
+// Enqueues a copy within device or pinned memory. The two sides must not overlap.
 graphloop_status graphloop_copy(struct graphloop_stream *stream,
                                 void *to,
                                 const void *from,
@@ -386,12 +390,17 @@ graphloop_status graphloop_fill(struct graphloop_stream *stream,
 // Creates a source with no form yet.
 graphloop_status graphloop_source_create(struct graphloop_source **out);
 
+// Sets CUDA C++, which `graphloop_module_load` compiles: with NVRTC for "cuda", hipRTC for "hip",
+// and the host's `c++` for "cpu". Declare the kernels `extern "C"`.
+graphloop_status graphloop_source_set_cuda(struct graphloop_source *source, const char *cuda);
+
 // Sets PTX, for "cuda". Its kernels become guardable.
 graphloop_status graphloop_source_set_ptx(struct graphloop_source *source,
                                           const char *ptx,
                                           size_t bytes);
 
-// Sets a cubin or fatbin for "cuda", or a code object for "hip", used if there is no text form.
+// Sets a cubin or fatbin for "cuda", or a code object for "hip", used if there is no PTX or HIP
+// source.
 graphloop_status graphloop_source_set_binary(struct graphloop_source *source,
                                              const void *binary,
                                              size_t bytes);

@@ -244,3 +244,22 @@ CPP_TEST(the_schedule_is_text_and_dataflow_can_be_turned_off, ONCE) {
   CONTAINS(tuned_plan(true).c_str(), " deep");
   EXPECT(tuned_plan(false).find(" deep") == std::string::npos);
 }
+
+CPP_TEST(cuda_source_works_on_values_that_pinned_memory_brings, ONCE) {
+  graphloop::Source source;
+  source.cuda(R"(extern "C" __global__ void scale(int* x, int by) { x[threadIdx.x] *= by; })");
+  const graphloop::Kernel scale = graphloop::Module(r.device, source).kernel("scale");
+  const auto host = r.stream.pinned<int>(2), x = r.stream.zeros<int>(2);
+  const graphloop::Graph graph = r.stream.capture([&] {
+    r.stream.copy(x, host);
+    r.stream.launch(scale, {1, 2}, x, 3);
+    r.stream.copy(host, x);
+  });
+  for (int value : {1, 5}) {
+    host.data()[1] = value;
+    graph.launch(r.stream).wait();
+    EQUAL(host.data()[0], 0);
+    EQUAL(host.data()[1], 3 * value);
+  }
+  THROWS(MODULE, "undeclared", graphloop::Module(r.device, source.cuda("int x = undeclared;")));
+}

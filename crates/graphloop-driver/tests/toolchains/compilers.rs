@@ -11,7 +11,7 @@ use crate::loading::{HIP, HIPRTC, ask};
 use crate::tools::{CUDA, HIP_HEADERS, Outcome, ROCM, own, path, run, trial, write};
 
 const CLANG: &str = "GRAPHLOOP_TEST_HIP_CLANG";
-const PORTABLE: &str = "// Portable: CUDA and HIP.";
+const PORTABLE: &str = "// Portable: CUDA and HIP";
 pub const GUARDED: &str = include_str!("guarded.cu");
 
 /// Each architecture, with its number in the flags of an ELF header.

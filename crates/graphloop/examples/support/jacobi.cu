@@ -1,4 +1,4 @@
-// Portable: CUDA and HIP.
+// Portable: CUDA and HIP, compiled at run time.
 // Jacobi's method for 3 x[i] - x[i-1] - x[i+1] = b[i], with zeros beyond both ends.
 
 // Writes the next iterate, and raises `residual` to the largest residual of this one.

@@ -1,4 +1,4 @@
-// Portable: CUDA and HIP.
+// Portable: CUDA and HIP, compiled at run time.
 // Balls that fall on a floor at height 0. No kernel's result depends on the order of its threads.
 
 extern "C" __global__ void fall(float* height, float* speed, unsigned* contacts, float dt,

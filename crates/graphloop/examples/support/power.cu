@@ -1,4 +1,3 @@
-// CUDA only.
 // The step of a power iteration that lies between its cuBLAS calls.
 
 // Sets x to y / norm, and raises `change` to the most that an element of x moved.

@@ -11,10 +11,10 @@ use bytemuck::Pod;
 use graphloop_driver::MemoryKind;
 
 use super::claims::Abandoned;
-use super::{Device, Lent};
+use super::{Device, Lent, Owned};
 use crate::{Error, Result};
 
-/// An array in device memory. Clones and slices share it, and it is freed when the last of them,
+/// An array in device memory, or in [pinned](crate::Stream::pinned) memory. Clones and slices share it, and it is freed when the last of them,
 /// and the last graph that uses it, is gone.
 pub struct Buffer<T> {
     pub(crate) address: u64,
@@ -73,20 +73,29 @@ impl<T: Pod> Buffer<T> {
 
     /// Allocates memory that the caller must fill before anyone else sees it.
     pub(crate) fn allocate(device: &Device, len: usize) -> Result<Self> {
-        let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
-        let bytes = bytes.ok_or_else(|| {
-            Error::invalid(format!("{len} elements of {} bytes are too many", size_of::<T>()))
-        })?;
-        let memory = device.alloc(bytes.max(1))?;
+        let memory = device.alloc(Self::bytes_for(len)?)?;
         Ok(Self::wrap(device, memory.raw(), len, true, Box::new(memory)))
     }
 
-    /// The same for a user, who may hand its address to other libraries.
-    pub(super) fn allocate_for_user(device: &Device, len: usize) -> Result<Self> {
-        let mut buffer = Self::allocate(device, len)?;
-        let bytes = buffer.address..buffer.address + buffer.size() as u64;
-        Arc::get_mut(&mut buffer.memory).into_iter().for_each(|it| it.users = Some(bytes.clone()));
-        Ok(buffer)
+    /// The same in pinned memory.
+    pub(super) fn allocate_pinned(device: &Device, len: usize) -> Result<Self> {
+        let memory = Owned::new(device, device.driver().alloc_pinned(Self::bytes_for(len)?)?);
+        let memory = memory.waiting(1 + (Self::bytes_for(len)? >> 20));
+        Ok(Self::wrap(device, memory.raw().device, len, false, Box::new(memory)))
+    }
+
+    fn bytes_for(len: usize) -> Result<usize> {
+        let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
+        bytes.map(|bytes| bytes.max(1)).ok_or_else(|| {
+            Error::invalid(format!("{len} elements of {} bytes are too many", size_of::<T>()))
+        })
+    }
+
+    /// Gives a new one to a user, who may hand its address to other libraries.
+    pub(super) fn for_user(mut self) -> Self {
+        let bytes = self.address..self.address + self.size() as u64;
+        Arc::get_mut(&mut self.memory).into_iter().for_each(|it| it.users = Some(bytes.clone()));
+        self
     }
 
     /// Its elements.
@@ -101,7 +110,7 @@ impl<T: Pod> Buffer<T> {
 
     /// The address of its first element.
     ///
-    /// A graph keeps a buffer from [`zeros`](crate::Stream::zeros) or
+    /// A graph keeps a buffer from [`zeros`](crate::Stream::zeros), [`pinned`](crate::Stream::pinned) or
     /// [`upload`](crate::Stream::upload) whose address is among its nodes' arguments, whichever
     /// library recorded them. For other libraries' kernels that needs CUDA 12.4. Hand any other
     /// buffer, or one whose address a kernel finds in memory, to

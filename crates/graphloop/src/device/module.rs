@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use graphloop_driver::{Failure, Image, RawModule, TWIN_SUFFIX};
+use graphloop_driver::compile::{host_kernels, rtc};
+use graphloop_driver::{DriverError, Failure, Image, RawModule, TWIN_SUFFIX};
 use graphloop_ptx::{PtxError, Rewritten, TwinInfo};
 
 use super::kernel::Home;
@@ -16,6 +17,9 @@ use crate::{Error, ErrorKind, Result};
 
 const NO_PTX: &str = "it was not loaded from PTX, and has no guard macro";
 const OPTED_OUT: &str = "its source was marked as not guardable";
+const FORMS: &str = "Every backend loads CUDA C++. cuda also loads PTX or a binary, hip loads HIP \
+    source or a binary, and cpu loads host closures.";
+const NEWEST_CUDA: u32 = 13;
 
 /// Loaded kernels. It is unloaded when its last kernel, and the last graph that uses one, is gone.
 #[derive(Clone)]
@@ -60,7 +64,8 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// If there is no such form, or it is malformed or too new. The error has the compiler's log.
+    /// If there is no such form, if it is malformed or too new, or if it needs a compiler that is
+    /// missing. The error has the compiler's log.
     #[track_caller]
     pub fn load(&self, source: &Source<'_>) -> Result<Module> {
         recording::blame("loading a module", &Location::caller(), || {
@@ -77,15 +82,7 @@ impl Device {
                 let Module(loaded, _) = self.load_host(source, text.as_deref())?;
                 Ok(Module(loaded, text.map(Ptx::decoded)))
             }
-            (Backend::Cuda, Some(ptx), ..) => {
-                let text = self.decode(ptx)?;
-                let Module(loaded, _) = if source.opaque {
-                    self.load_image(Image::Ptx(&text), Vec::new(), OPTED_OUT)?
-                } else {
-                    self.load_ptx(&text, false, true)?
-                };
-                Ok(Module(loaded, Some(Ptx::decoded(text))))
-            }
+            (Backend::Cuda, Some(ptx), ..) => self.load_decoded(self.decode(ptx)?, source.opaque),
             (Backend::Hip, _, Some(text), _) => {
                 self.load_image(Image::HipSource(text), Vec::new(), NO_PTX)
             }
@@ -96,13 +93,41 @@ impl Device {
             _ => {
                 // Bad PTX is named as such on every backend, so that it can be found without a GPU.
                 source.ptx.map(|ptx| self.decode(ptx)).transpose()?;
-                let cause = format!("the source has no form that the {backend} backend loads");
-                Err(Error::unsupported(cause).remedy(
-                    "cuda loads PTX or a binary, hip loads HIP source or a binary, and cpu loads \
-                     host closures.",
-                ))
+                let text = source.cuda.as_deref().ok_or_else(|| {
+                    let cause = format!("the source has no form that the {backend} backend loads");
+                    Error::unsupported(cause).remedy(FORMS)
+                })?;
+                self.compile(text, source)
             }
         }
+    }
+
+    /// Loads the CUDA C++ of `source`.
+    fn compile(&self, text: &str, source: &Source<'_>) -> Result<Module> {
+        match self.backend() {
+            Backend::Cuda => {
+                // CUDA 12 has PTX 8.
+                let release = self.info().ptx_isa.map_or(NEWEST_CUDA, |isa| isa.0 + 4);
+                let ptx = rtc::ptx(text, self.info().sm, release).map_err(not_compiled)?;
+                let mut ptx = graphloop_ptx::decode(&ptx).map_err(malformed)?;
+                self.limit_isa(&mut ptx);
+                self.load_decoded(ptx, source.opaque)
+            }
+            Backend::Hip => self.load_image(Image::HipSource(text), Vec::new(), NO_PTX),
+            Backend::Cpu => {
+                let host = host_kernels(text).map_err(not_compiled)?;
+                self.load_host(&Source { host, ..source.clone() }, None)
+            }
+        }
+    }
+
+    fn load_decoded(&self, ptx: String, is_opaque: bool) -> Result<Module> {
+        let Module(loaded, _) = if is_opaque {
+            self.load_image(Image::Ptx(&ptx), Vec::new(), OPTED_OUT)?
+        } else {
+            self.load_ptx(&ptx, false, true)?
+        };
+        Ok(Module(loaded, Some(Ptx::decoded(ptx))))
     }
 
     pub(super) fn load_image(
@@ -193,6 +218,17 @@ impl Device {
     }
 }
 
+fn not_compiled(error: DriverError) -> Error {
+    let remedy = match error.failure {
+        Failure::NoDriver => {
+            "CUDA C++ needs NVRTC, from the CUDA toolkit or pip's nvidia-cuda-nvrtc, or `c++` on the \
+             cpu backend. PTX and host closures need no compiler."
+        }
+        _ => "The message is the compiler's.",
+    };
+    Error::from(error).remedy(remedy)
+}
+
 pub(super) fn malformed(error: PtxError) -> Error {
     Error::new(ErrorKind::Module, error.to_string())
         .remedy("Pass the whole text that `nvcc --ptx`, NVRTC or Triton wrote.")
@@ -264,7 +300,7 @@ impl Module {
     }
 }
 
-fn missing(error: graphloop_driver::DriverError, what: &str, name: &str) -> Error {
+fn missing(error: DriverError, what: &str, name: &str) -> Error {
     match error.failure {
         Failure::NotFound => Error::from(error).because(format!("there is no {what} {name:?}")),
         _ => error.into(),

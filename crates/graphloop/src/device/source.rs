@@ -8,10 +8,11 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use graphloop_driver::{HostCall, HostKernel};
 
-/// The kernels of one module, in as many forms as you have. Each backend loads the one that it
-/// understands, so one program can run on all of them.
+/// The kernels of one module. [CUDA C++](Self::cuda) serves every backend. Each other form serves
+/// one, which then prefers it.
 #[derive(Clone, Default)]
 pub struct Source<'a> {
+    pub(super) cuda: Option<Cow<'a, str>>,
     pub(super) ptx: Option<&'a [u8]>,
     pub(super) binary: Option<&'a [u8]>,
     pub(super) hip: Option<Cow<'a, str>>,
@@ -25,13 +26,39 @@ impl<'a> Source<'a> {
         Self::default()
     }
 
+    /// CUDA C++, which [`Device::load`](crate::Device::load) compiles: with NVRTC for `cuda`,
+    /// hipRTC for `hip`, and the host's `c++` for `cpu`. Declare the kernels `extern "C"`. They
+    /// become guardable, but on `hip` only by the guard macro.
+    ///
+    /// ```
+    /// use graphloop::{Device, Grid, Source};
+    ///
+    /// let source = Source::new().cuda(
+    ///     r#"extern "C" __global__ void scale(float* x, float by, int n) {
+    ///         int i = blockIdx.x * blockDim.x + threadIdx.x;
+    ///         if (i < n) x[i] *= by;
+    ///     }"#,
+    /// );
+    /// let stream = Device::auto().stream()?;
+    /// let scale = stream.device().load(&source)?.kernel("scale")?;
+    /// let x = stream.upload(&[1.5f32; 1000])?;
+    /// // SAFETY: these are the kernel's parameters, and `x` has 1000 elements.
+    /// unsafe { stream.launch(&scale, Grid::covering(1000, 256), &[&x, &2.0f32, &1000]) }?;
+    /// assert_eq!(stream.read(&x)?, [3.0; 1000]);
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
+    #[must_use]
+    pub fn cuda(self, source: impl Into<Cow<'a, str>>) -> Self {
+        Self { cuda: Some(source.into()), ..self }
+    }
+
     /// PTX of at most 256 MiB, for `cuda`. Its kernels become guardable.
     #[must_use]
     pub fn ptx(self, ptx: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         Self { ptx: Some(ptx.as_ref()), ..self }
     }
 
-    /// A cubin or fatbin for `cuda`, or a code object for `hip`, used if there is no text form.
+    /// A cubin or fatbin for `cuda`, or a code object for `hip`, used if there is no PTX or HIP source.
     /// Its kernels are guardable if they use the guard macro.
     #[must_use]
     pub fn binary(self, binary: &'a [u8]) -> Self {
@@ -58,7 +85,7 @@ impl<'a> Source<'a> {
         self
     }
 
-    /// With `false`, PTX loads exactly as it is, and closures behave like closed kernels.
+    /// With `false`, PTX loads exactly as it is, and no kernel gets a twin.
     #[must_use]
     pub fn guardable(self, guardable: bool) -> Self {
         Self { opaque: !guardable, ..self }
@@ -68,6 +95,7 @@ impl<'a> Source<'a> {
 impl fmt::Debug for Source<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Source")
+            .field("cuda", &self.cuda.is_some())
             .field("ptx", &self.ptx.is_some())
             .field("binary", &self.binary.is_some())
             .field("hip", &self.hip.is_some())

@@ -19,7 +19,36 @@ impl Stream {
     #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.blocking("allocation", &Location::caller(), || {
-            let buffer = Buffer::allocate_for_user(self.device(), len)?;
+            let buffer = Buffer::allocate(self.device(), len)?.for_user();
+            self.fill_bytes(&buffer.bytes(), &[0])?;
+            Ok(buffer)
+        })
+    }
+
+    /// Allocates `len` elements, all zero, in pinned memory of the host. A recorded
+    /// [`copy`](Self::copy) from it sends what it holds at each launch, and one to it brings results
+    /// back. Kernels can use it too, but it cannot be a condition. Its
+    /// [`address`](Buffer::address) is also valid on the host.
+    ///
+    /// ```
+    /// let stream = graphloop::Device::auto().stream()?;
+    /// let (input, x) = (stream.pinned::<f32>(2)?, stream.zeros::<f32>(2)?);
+    /// let graph = stream.capture(|s| s.copy(&x, &input))?;
+    /// for values in [[1.0, 2.0], [3.0, 4.0]] {
+    ///     stream.write(&input, &values)?;
+    ///     graph.launch(&stream)?;
+    ///     assert_eq!(stream.read(&x)?, values);
+    /// }
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// During a capture, or if memory runs out.
+    #[track_caller]
+    pub fn pinned<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.blocking("allocation", &Location::caller(), || {
+            let buffer = Buffer::allocate_pinned(self.device(), len)?.for_user();
             self.fill_bytes(&buffer.bytes(), &[0])?;
             Ok(buffer)
         })
@@ -33,7 +62,7 @@ impl Stream {
     #[track_caller]
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
         self.blocking("allocation", &Location::caller(), || {
-            let buffer = Buffer::allocate_for_user(self.device(), values.len())?;
+            let buffer = Buffer::allocate(self.device(), values.len())?.for_user();
             self.copy_bytes(buffer.address, values.as_ptr() as u64, buffer.size())?;
             Ok(buffer)
         })

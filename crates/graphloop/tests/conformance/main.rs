@@ -26,6 +26,7 @@ mod random;
 mod reports;
 mod reuse;
 mod scene;
+mod sources;
 mod spans;
 mod tuning;
 mod updates;
@@ -58,6 +59,7 @@ fn main() -> std::process::ExitCode {
             dataflow::TESTS,
             tuning::TESTS,
             spans::TESTS,
+            sources::TESTS,
             footprints::reasons::TESTS,
             footprints::detours::TESTS,
             footprints::TESTS,

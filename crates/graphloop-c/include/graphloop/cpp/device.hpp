@@ -107,11 +107,17 @@ class HostLaunch {
   const graphloop_host_launch* launch_;
 };
 
-// The kernels of one module, in as many forms as you have. Each backend loads its own.
+// The kernels of one module, as CUDA C++ for every backend, or in forms that each serve one.
 class Source : public detail::Handle<graphloop_source> {
  public:
   explicit Source(Where where = Where::here())
       : Handle(detail::create<graphloop_source>(where, graphloop_source_create)) {}
+
+  // CUDA C++, which a Module compiles for its backend. Declare the kernels extern "C".
+  Source& cuda(const std::string& text, Where where = Where::here()) {
+    detail::call(where, graphloop_source_set_cuda, get(), text.c_str());
+    return *this;
+  }
 
   // PTX, for "cuda". Its kernels become guardable.
   Source& ptx(std::string_view text, Where where = Where::here()) {

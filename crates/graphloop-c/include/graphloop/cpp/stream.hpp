@@ -79,16 +79,22 @@ class Stream : public detail::Handle<graphloop_stream> {
     detail::call(where, graphloop_keep_alive, get(), new T(std::move(value)), detail::destroy<T>);
   }
 
-  // These four wait for the stream, and so fail during a capture.
+  // These five wait for the stream, and so fail during a capture.
 
   template <class T>
   Buffer<T> zeros(std::size_t count, Where where = Where::here()) const {
-    return allocate<T>(nullptr, count, where);
+    return allocate<T>(count, where, graphloop_alloc, nullptr);
+  }
+
+  // Zeros in pinned memory of the host: see graphloop_alloc_pinned().
+  template <class T>
+  Buffer<T> pinned(std::size_t count, Where where = Where::here()) const {
+    return allocate<T>(count, where, graphloop_alloc_pinned);
   }
 
   template <class T>
   Buffer<T> upload(const std::vector<T>& values, Where where = Where::here()) const {
-    return allocate(values.data(), values.size(), where);
+    return allocate<T>(values.size(), where, graphloop_alloc, values.data());
   }
 
   template <class T>
@@ -222,13 +228,13 @@ class Stream : public detail::Handle<graphloop_stream> {
                  "cannot copy " + std::to_string(from) + " elements into " + std::to_string(to));
   }
 
-  template <class T>
-  Buffer<T> allocate(const T* initial, std::size_t count, Where where) const {
+  template <class T, class Function, class... Initial>
+  Buffer<T> allocate(std::size_t count, Where where, Function alloc, Initial... initial) const {
     if (count > SIZE_MAX / sizeof(T)) {
       detail::fail(where, GRAPHLOOP_ERROR_INVALID_ARGUMENT,
                    std::to_string(count) + " elements are too many");
     }
-    void* start = detail::create<void>(where, graphloop_alloc, get(), count * sizeof(T), initial);
+    void* start = detail::create<void>(where, alloc, get(), count * sizeof(T), initial...);
     return {{static_cast<T*>(start), [](T* owned) { graphloop_free(owned); }}, count};
   }
 
