@@ -8,7 +8,6 @@ use std::sync::Arc;
 use anyhow::Result;
 use cudarc::driver::sys::{self, CUmemPool_attribute};
 use cudarc::driver::{CudaContext, CudaStream, LaunchConfig, PushKernelArg};
-use cudarc::nvrtc::Ptx;
 use graphloop::cudarc::Slice;
 use graphloop::{Backend, Device, Error, Grid, GuardArg, Loop, Lowering, Options, Source, Stream};
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -100,7 +99,7 @@ fn graph_keeps_the_arguments_of_a_cudarc_launch(
     theirs: &Arc<CudaStream>,
     stream: &Stream,
 ) -> Result<()> {
-    let ptx = Ptx::from_src(include_str!("../examples/support/jacobi.ptx"));
+    let ptx = cudarc::nvrtc::compile_ptx(include_str!("../examples/support/jacobi.cu"))?;
     let relax = theirs.context().load_module(ptx)?.load_function("relax")?;
     let scalar = |value: f32| anyhow::Ok(Slice::new(theirs.clone_htod(&[value])?)?);
     let (mut x, residual, b) = (scalar(0.0)?, scalar(0.0)?, scalar(6.0)?);
