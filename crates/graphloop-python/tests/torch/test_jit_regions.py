@@ -203,7 +203,32 @@ def listing(x, rate=1):
     return shrink(x)
 
 
+class Solved:
+    def __init__(self, x):
+        self.x = shrink(x)
+
+
+class Derived(Solved):
+    def __init__(self, x):
+        return super().__init__(x)
+
+
+class Inverse:
+    def __matmul__(self, x):
+        return shrink(x) if isinstance(x, torch.Tensor) else NotImplemented
+
+
+def stages(x):
+    for _ in range(1):
+        while x.abs().sum() > 1:
+            x = x / 2
+        yield x
+
+
 ROUTES = {
+    "a constructor": lambda x: Derived(x).x,
+    "a product": lambda x: Inverse() @ x,
+    "a generator": lambda x: next(stages(x)),
     "a function that lists its variables": listing,
     "a call": shrink,
     "a partial": functools.partial(shrink),
@@ -223,6 +248,47 @@ def test_a_loop_is_found_through(route, x):
         assert_same(jitted(x * scale), on_host() + shrink(x * scale))
         assert [loop.iterations > 3 for loop in jitted.report.loops] == [True]
     assert vars(Shrinking)["forward"] is forward
+
+
+class Implicit(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * on_host()
+
+    @staticmethod
+    def backward(context, slope):
+        return shrink(slope)
+
+
+def hooked(x):
+    y = x * on_host()
+    y.register_hook(lambda slope: shrink(slope))
+    return y
+
+
+@pytest.mark.parametrize("function", [lambda x: Implicit.apply(x), hooked])
+def test_a_loop_that_autograd_reaches_later_is_a_region(function, x):
+    jitted = gl.jit(function, compile=False)
+    for scale in range(1, 20):
+        leaf = x.clone().requires_grad_()
+        got, want = (torch.autograd.grad(f(leaf), leaf, x * scale) for f in (jitted, function))
+        assert_same(got, want)
+        assert [loop.iterations > 3 for loop in jitted.report.loops] == [True]
+
+
+def test_a_product_that_is_not_implemented_fails_as_in_python(x):
+    with pytest.raises(TypeError, match="for @: 'Inverse' and 'int'"):
+        gl.jit(lambda: on_host() + Inverse() @ 2)()
+
+
+def test_a_function_that_has_long_run_as_python_may_still_reach_the_device(x):
+    def function(x, is_traced):
+        return x + 1 if is_traced else x * on_host()
+
+    jitted = gl.jit(function, compile=False)
+    for is_traced in [False] * 30 + [True] * 13:
+        assert_same(jitted(x, is_traced), function(x, is_traced))
+    assert isinstance(jitted.explain(), gl.Plan)
 
 
 def rounds(x, log):
@@ -504,6 +570,48 @@ def test_numbers_that_vary_become_inputs(x):
     for size in (4, 5, 4):
         assert_same(jitted(x, 1 / size, size, most=size), function(x, 1 / size, size, most=size))
     assert_same(jitted(x, 1, 2, most=9), function(x, 1, 2, most=9))
+
+
+LIMIT = 1.0
+
+
+@pytest.mark.parametrize("in_region", [False, True])
+def test_numbers_that_vary_in_objects_become_inputs(x, in_region, monkeypatch):
+    class Solver:
+        tolerance, calls, size = 1.0, 0, 2
+
+        def solve(self, x):
+            _ = in_region and on_host()
+            self.calls += 1
+            while x.sum() > self.tolerance * LIMIT * scale:
+                x = x * self.options["rates"][0] + torch.zeros(self.size, device=x.device).sum()
+            return x * self.calls
+
+    def solved(solve, k):
+        solver = Solver()
+        solver.tolerance, solver.calls, solver.options = 0.7**k, k, {"rates": [0.5 + k / 99]}
+        solver.size = 2 + (k > 9)
+        return solve(solver, x), vars(solver), [*map(type, vars(solver).values())], LIMIT, scale
+
+    jitted = gl.jit(Solver.solve, compile=False, strict=not in_region)
+    for k in range(1, 13):
+        scale = 1 / k
+        monkeypatch.setitem(globals(), "LIMIT", 1 + k / 4)
+        assert_same(solved(jitted, k), solved(Solver.solve, k))
+        assert jitted.report.loops and jitted.recordings == min(k, 2) + (k > 9)
+
+
+def test_a_float_of_numpys_varies_with_its_own_arithmetic(x):
+    numpy = pytest.importorskip("numpy")
+
+    def function(x, tolerance):
+        return shrink(x * (1 / tolerance)) if x[0] < 0 else x, 2 / tolerance, float(tolerance)
+
+    jitted = gl.jit(function, compile=False)
+    for tolerance in numpy.linspace(3, 0, 7):
+        with numpy.errstate(divide="ignore"):
+            assert_same(outcome(jitted, x, tolerance), outcome(function, x, tolerance))
+    assert jitted.recordings == 2
 
 
 def test_an_environment_variable_turns_it_off():

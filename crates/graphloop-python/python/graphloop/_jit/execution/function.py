@@ -18,9 +18,12 @@ from ..reports import Explanation, InPython, Totals
 from . import joining, record
 from .host_call import Host, HostCall
 from .lanes import PLAIN, LaneProgram, Lanes
+from .record import Root
 from .recording import Options, Recording
 from .recording_cache import MOST_RECORDINGS, TRANSFORMED, Found, Recordings, Refusal
-from .varying import Root
+
+_UNCHECKED = 12
+"""How many calls pass between two checks, while nothing of a function has reached the device."""
 
 
 class Function:
@@ -33,6 +36,7 @@ class Function:
         self._whole, self._host = Recordings(self._line, options, patience), Host(options)
         self._lanes = Lanes(self._line, options._replace(strict=False), patience)
         self.latest: Recording | LaneProgram | HostCall | None = None
+        self._unchecked = 0
 
     @property
     def count(self) -> int:
@@ -43,6 +47,9 @@ class Function:
             return callee(self._function)(*args, **kwargs)
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.call)(args, kwargs)
+        if self._unchecked > 0 and not scopes.is_recording():
+            self._unchecked -= 1
+            return self._function(*args, **kwargs)
         root, whole = (self._function, args, kwargs), self._whole
         with whole.lock:
             if scopes.is_recording() or joining.is_on_gpu():
@@ -71,6 +78,7 @@ class Function:
         finally:
             # It may have called itself.
             self.latest = call
+            self._unchecked = _UNCHECKED * (self._host.is_idle and not self.count)
 
     def _join(self, root: Root) -> Any:
         found = self._whole.find(root) or self._whole.refusal_of(root)

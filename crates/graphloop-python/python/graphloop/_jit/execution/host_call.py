@@ -7,12 +7,14 @@ and the others take a twin of just the functions that have led to a loop on the 
 import contextlib
 import functools
 import sys
+import traceback
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from ..._capture import scopes
 from ..._user_code import is_library
 from ..._warnings import warn
 from ..frontend import source
@@ -20,6 +22,7 @@ from ..regions import hosted
 from ..regions.hosted import Twin
 from ..regions.outline import Region
 from ..reports import Launches
+from . import joining, record, routes
 from .recording import Options
 from .recording_cache import Refusal
 from .sites import Site
@@ -34,8 +37,6 @@ _RELAYS = (
 """Library code through which a call reaches the user's, or that has loops of its own."""
 _READING = {"item", "tolist", "numpy", "equal", "allclose"}
 _CONVERSIONS = (float, int, bool)
-_BOUND = (types.MethodType, types.BuiltinMethodType)
-_Autograd = type(torch.autograd.Function)
 _UNWATCHED = contextlib.nullcontext()
 
 
@@ -53,6 +54,11 @@ class Host:
     def count(self) -> int:
         return sum(site.recordings.count for site in [*self.sites.values()])
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether several calls in a row have looked for loops, and none has led to the device."""
+        return self._calls >= 4 and not self.leading
+
     def begin(self, refusal: Refusal) -> "HostCall":
         """It explores after each new refusal, and then in the 4th call, the 16th, and so on."""
         self.is_on_gpu |= refusal.is_on_gpu
@@ -66,7 +72,7 @@ class HostCall:
         self.refusal = refusal
         self._host, self._is_exploring = host, is_exploring
         self._tries: dict[Site, int] = {}
-        self.reads = 0
+        self._launched = self.reads = 0
         """How often the host has waited for a tensor's value."""
 
     @functools.cached_property
@@ -84,7 +90,7 @@ class HostCall:
         if self._is_exploring or self._host.leading:
             function = self.callee(function)
         result = function(*args, **kwargs)
-        for site, entries in self._tries.items():
+        for site, entries in [*self._tries.items()]:
             if self._is_exploring:
                 site.review(entries, self.launches)
             if site.is_brief:
@@ -99,12 +105,14 @@ class HostCall:
         kind = type(function)
         if function is locals:
             return hosted.own_variables
-        if kind in _BOUND and type(function.__self__) is _Autograd and function.__name__ == "apply":
-            return self._applying(function)
-        if kind is types.BuiltinFunctionType or kind is type:
+        if routes.is_apply(function):
+            return routes.applying(function, self.callee, self._later)
+        if kind is types.BuiltinFunctionType or (kind is type and function in _CONVERSIONS):
             return self._watched(function) if self._is_exploring else function
         if kind is types.FunctionType:
             return self._twin(function)
+        if kind is types.MethodType and function.__func__ is torch.Tensor.register_hook:
+            return lambda hook: function(self._later(hook))
         if kind is types.MethodType:
             twin = self.callee(function.__func__)
             return (
@@ -116,12 +124,42 @@ class HostCall:
             )
         if hasattr(kind, "_latest"):
             return self._adopting(function)
-        call = None if isinstance(function, type) else _call_of(kind)
+        if isinstance(function, type):
+            return self._constructing(function)
+        call = routes.special(kind, "__call__")
         if call is None or (twin := self._twin(call)) is call:
             return function
         return types.MethodType(twin, function)
 
-    def _twin(self, function: types.FunctionType) -> Any:
+    def factor(self, value: Any) -> Any:
+        method = routes.special(type(value), "__matmul__")
+        if method is None or (twin := self._twin(method)) is method:
+            return value
+        return routes.Factor(value, twin)
+
+    def _constructing(self, kind: type) -> Any:
+        """The twin of `__init__` returns the object, so that no frame of ours stands between."""
+        start = routes.constructor(kind)
+        if start is None or self._twin(start) is start:
+            return kind
+        made: Any = object.__new__(kind)
+        return types.MethodType(self._twin(start, made), made)
+
+    def _later(self, function: Any) -> Any:
+        """For a function that autograd will call, whose loops count as this call's."""
+        route = _stack() if self._is_exploring else {}
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            launched = self._launched
+            result = self.run(function, args, kwargs)
+            if self._launched > launched:
+                self._host.leading.update(route)
+            return result
+
+        return call
+
+    def _twin(self, function: types.FunctionType, made: Any = None) -> Any:
         if self._is_exploring:
             module = str(function.__globals__.get("__name__"))
             is_wanted = module.startswith(_RELAYS) or not is_library(function.__code__.co_filename)
@@ -131,31 +169,9 @@ class HostCall:
             twin = twin if twin and id(twin.code) in self._host.leading else None
         if twin is None:
             return function
-        return source.function_of(twin.code, function, types.CellType(Frame(self, twin, function)))
-
-    def _applying(self, apply: Any) -> Any:
-        """Autograd looks up `forward` on the class, where a twin takes its place for one call."""
-        kind = apply.__self__
-        forward = vars(kind).get("forward")
-        if not isinstance(forward, staticmethod | classmethod):
-            return apply
-        if (twin := self.callee(forward.__func__)) is forward.__func__:
-            return apply
-
-        def once(*args: Any, **kwargs: Any) -> Any:
-            kind.forward = forward
-            return twin(*args, **kwargs)
-
-        functools.update_wrapper(once, forward.__func__)
-
-        def applying(*args: Any, **kwargs: Any) -> Any:
-            kind.forward = type(forward)(once)
-            try:
-                return apply(*args, **kwargs)
-            finally:
-                kind.forward = forward
-
-        return applying
+        return source.function_of(
+            twin.code, function, types.CellType(Frame(self, twin, function, made))
+        )
 
     def _adopting(self, decorated: Any) -> Any:
         """Another decorated function, whose loops are this call's too."""
@@ -173,19 +189,16 @@ class HostCall:
     def _watched(self, function: Any) -> Any:
         if type(function) is not type:
             self.reads += function.__name__ in _READING
-        elif function in _CONVERSIONS:
-            return lambda *args, **kwargs: function(*map(self.note, args), **kwargs)
-        return function
+            return function
+        return lambda *args, **kwargs: function(*map(self.note, args), **kwargs)
 
     def note(self, value: Any) -> Any:
         self.reads += isinstance(value, torch.Tensor)
         return value
 
     def _lead(self) -> None:
-        frame: types.FrameType | None = sys._getframe()
-        while frame:
-            self._host.leading[id(frame.f_code)] = frame.f_code
-            frame = frame.f_back
+        self._launched += 1
+        self._host.leading.update(_stack())
 
     def site_for(self, region: Region) -> Site | None:
         """The loop's, if it is worth a try."""
@@ -199,6 +212,8 @@ class HostCall:
         return site if self._is_exploring and self._tries.get(site, 0) < Site.TRIES else None
 
     def enter(self, site: Site, function: Any, variables: Any) -> dict[str, Any] | None:
+        if scopes.is_recording() or joining.is_on_gpu() or record.is_tracing():
+            return None
         self._tries[site] = self._tries.get(site, 0) + 1
         results = site.run(function, variables, self.launches)
         if results and self._is_exploring:
@@ -224,10 +239,17 @@ class HostCall:
 class Frame:
     """What one twin knows as `_gl`. It names its loops by number."""
 
-    __slots__ = ("_call", "_function", "_twin", "callee")
+    __slots__ = ("_call", "_function", "_made", "_twin", "callee", "factor")
 
-    def __init__(self, call: HostCall, twin: Twin, function: types.FunctionType) -> None:
-        self._call, self._twin, self._function, self.callee = call, twin, function, call.callee
+    def __init__(self, call: HostCall, twin: Twin, function: types.FunctionType, made: Any) -> None:
+        self._call, self._twin, self._function, self._made = call, twin, function, made
+        self.callee, self.factor = call.callee, call.factor
+
+    def constructed(self, returned: Any) -> Any:
+        """What an `__init__` returns."""
+        if self._made is not None and returned is not None:
+            raise TypeError(f"__init__() should return None, not '{type(returned).__name__}'")
+        return returned if self._made is None else self._made
 
     def test(self, value: Any, deciding: tuple[int, ...]) -> Any:
         if type(value) is not bool and isinstance(value, torch.Tensor):
@@ -253,9 +275,5 @@ class Frame:
         return self._call.on_host(self._twin.regions[number])
 
 
-def _call_of(kind: type) -> types.FunctionType | None:
-    """The Python function that runs when an object of this type is called."""
-    for base in kind.__mro__:
-        if call := vars(base).get("__call__"):
-            return call if type(call) is types.FunctionType else None
-    return None
+def _stack() -> dict[int, types.CodeType]:
+    return {id(frame.f_code): frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())}

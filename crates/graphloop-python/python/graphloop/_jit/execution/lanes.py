@@ -26,13 +26,14 @@ from ..frontend import tracebacks
 from ..ir import operators
 from ..state import settings
 from ..state.heap import Heap
+from ..state.numbers import Varying
 from ..tracing import traced
 from ..tracing.trace import Trace
 from . import joining, record
 from .batches import Batches, is_wrapped, map_tensors, tree_map
+from .record import Root
 from .recording import Options, is_left_to_python
 from .recording_cache import MOST_RECORDINGS, NothingToGain, Recordings, Refusal
-from .varying import Root
 
 PLAIN = object()
 """The answer for a call that is to run as plain Python under the transform."""
@@ -146,7 +147,7 @@ def _check(trace: Trace) -> None:
 class Lanes(Recordings):
     """A function's programs for one lane."""
 
-    def _record(self, root: Root, heaps: list[Heap]) -> Any:
+    def _record(self, root: Root, varying: Varying, heaps: list[Heap]) -> Any:
         made = LaneProgram(self._options)
         made.program = record.record(
             root,
@@ -155,6 +156,7 @@ class Lanes(Recordings):
             made.take,
             room=self._room,
             is_region=False,
+            varying=varying,
             heaps=heaps,
             check=_check,
         )

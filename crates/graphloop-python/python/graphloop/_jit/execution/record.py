@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -21,7 +21,8 @@ from ..passes import Pass
 from ..refusal import Line, refuse
 from ..state import bystanders, observe, settings
 from ..state.heap import Abandon, Heap, Restart
-from ..tracing import compare, traced
+from ..state.numbers import Numbers, Varying
+from ..tracing import compare, number, traced
 from ..tracing.operands import Operands
 from ..tracing.results import Results
 from ..tracing.trace import Trace
@@ -29,6 +30,9 @@ from ..tracing.tracer import SETTINGS, OtherDevice
 from .compiler import Compiled, compile_trace
 
 _dispatch_depth = Private("torch._C:_len_torch_dispatch_stack")
+
+Root: TypeAlias = tuple[Any, tuple[Any, ...], dict[str, Any]]
+"""A function, its arguments, and its keyword arguments."""
 
 lock = threading.RLock()
 """Held while tracing or compiling, of which PyTorch allows one at a time."""
@@ -56,35 +60,35 @@ def is_tracing() -> bool:
 
 @bystanders.held_back()
 def record(
-    root: tuple[Any, Any, Any],
+    root: Root,
     line: Line,
     is_compiled: bool,
     fuse: Pass,
     *,
     room: int,
     is_region: bool,
+    varying: Varying,
     heaps: list[Heap],
     check: Callable[[Trace], None],
 ) -> Program:
-    """The root is a function, its arguments, and its keyword arguments.
-
-    Whatever happens, `heaps` is left with the last trace's. `check` may reject a finished trace.
-    """
-    function, args, kwargs = root
+    """Whatever happens, `heaps` is left with the last trace's. `check` may reject a trace."""
+    function, _, kwargs = root
     passed = (each for each in trees.leaves(root) if isinstance(each, torch.Tensor))
     device = next((tensor.device for tensor in passed if tensor.is_cuda), torch.device("cpu"))
     rolled_failure: Exception | None = None
     arm_failure: Exception | None = None
     while True:
-        traces = []
+        traces, numbers = [], Numbers(varying, device, number.given)
         try:
             for checks_loops in (True, False):
-                trace = Trace(root, device, is_exact=not is_compiled)
+                heap = Heap(root, numbers)
+                trace = Trace(heap, device, is_exact=not is_compiled)
                 trace.rolls_ranges, trace.checks_loops = rolled_failure is None, checks_loops
-                trace.room, heaps[:] = room, [trace.heap]
+                trace.room, heaps[:] = room, [heap]
                 trace.is_region, trace.leaves_arms = is_region, arm_failure is not None
                 traces.append(trace)
-                results = _run(trace, lambda: callee(function)(*args, **kwargs), line)
+                with heap.in_use() as args:
+                    results = _run(trace, lambda: callee(function)(*args, **kwargs), line)
                 check(trace)
                 fingerprint = [*compare.fingerprint(trace.program), (line, results.fingerprint)]
                 if checks_loops:

@@ -16,12 +16,13 @@ from ..refusal import Line
 from ..state import settings
 from ..state.bystanders import Interrupted
 from ..state.heap import Heap
+from ..state.numbers import Varying
 from ..tracing.buffers import OutOfRoom
 from ..tracing.trace import ROOM, Trace
 from . import record
 from .binding import LARGE
+from .record import Root
 from .recording import Options, Recording, Undone, is_left_to_python
-from .varying import Root, Varying
 
 MOST_RECORDINGS = 16
 """How many it keeps. The one that was used longest ago goes first."""
@@ -61,7 +62,7 @@ TRANSFORMED = (
     "a transform or a mode around the call must see each operator",
     "Call the function outside it.",
 )
-_CHANGES = "Pass numbers that vary as arguments or tensors, and pad shapes to a few sizes."
+_CHANGES = "Keep values that vary in tensors, and pad shapes to a few sizes."
 
 
 class Recordings:
@@ -79,7 +80,7 @@ class Recordings:
         self._line, self._options, self._patience, self._check = line, options, patience, check
         self._kept: list[tuple[Guard, Recording]] = []
         """The one that was used last comes first."""
-        self._refused: list[tuple[Guard, Refusal, Varying]] = []
+        self._refused: list[tuple[Guard, Refusal]] = []
         self._unused: list[Recording] = []
         self._wasted: float = 0
         self._denied = 0
@@ -92,8 +93,6 @@ class Recordings:
         self.latest: Recording | None = None
 
     def find(self, root: Root) -> Found | None:
-        if self._varying.positions:
-            root = self._varying.with_tensors(root)
         for at, (guard, recording) in enumerate(self._kept):
             if (objects := guard.bind(root)) is not None and recording.is_current(objects):
                 if at:
@@ -137,13 +136,13 @@ class Recordings:
         self._setbacks[recording] = self._setbacks.get(recording, 0) + 1
         if self._setbacks[recording] >= MOST_SETBACKS and not self._options.strict:
             del self._setbacks[recording]
-            self._refused.insert(0, (self._kept.pop(0)[0], refused, self._varying))
+            self._refused.insert(0, (self._kept.pop(0)[0], refused))
         return refused._replace(is_new=True)
 
     def refusal_of(self, root: Root) -> Refusal | None:
         """Why such a call is known to run as Python."""
-        for guard, refused, varying in self._refused:
-            if guard.bind(varying.with_tensors(root) if varying.positions else root) is not None:
+        for guard, refused in self._refused:
+            if guard.bind(root) is not None:
                 return refused
         return Refusal(self._line, *TRANSFORMED) if settings.is_transformed() else None
 
@@ -169,9 +168,10 @@ class Recordings:
 
     def _record_with_numbers(self, root: Root) -> Found | Refusal:
         heaps: list[Heap] = []
-        for varying in self._varying.choices(root):
+        varying: Varying | None = self._varying
+        while varying:
             try:
-                found = self._record(varying.with_tensors(root), heaps)
+                found = self._record(root, varying, heaps)
             except Interrupted as interrupted:
                 raise interrupted.args[0] from None
             except Exception as error:
@@ -179,12 +179,13 @@ class Recordings:
                 if is_the_drivers or isinstance(error, CaptureWarning):
                     raise
                 failure = tracebacks.cleaned(error)
+                varying = varying.after_failure(heaps[-1].numbers) if heaps else None
             else:
-                self._varying = varying.after(root, found[0].program.device)
+                self._varying = heaps[-1].learnt(varying)
                 return self._keep(found, heaps[-1])
         return self._refuse(failure, heaps)
 
-    def _record(self, root: Root, heaps: list[Heap]) -> Found:
+    def _record(self, root: Root, varying: Varying, heaps: list[Heap]) -> Found:
         program = record.record(
             root,
             self._line,
@@ -192,6 +193,7 @@ class Recordings:
             self._options.fuse,
             room=self._room,
             is_region=self._options.is_region,
+            varying=varying,
             heaps=heaps,
             check=self._check,
         )
@@ -221,7 +223,7 @@ class Recordings:
         self._wasted, self._last_refusal = self._wasted + REFUSAL_COST, refused
         if heaps and not self._options.strict:
             # Any other error may be the function's own, for these very shapes and values.
-            self._refused.insert(0, (heaps[-1].guard(is_loose=_is_ours(error)), refused, Varying()))
+            self._refused.insert(0, (heaps[-1].guard(is_loose=_is_ours(error)), refused))
             del self._refused[MOST_RECORDINGS:]
         return refused._replace(error=error if self._options.strict else None, is_new=True)
 

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -79,7 +80,7 @@ def of_type(value: Any, question: Callable[[Any], Any]) -> Any:
 
 def _sample(value: Any) -> Any:
     if isinstance(value, DeviceNumber):
-        return value.kind()
+        return sys.modules["numpy"].float64() if value.is_numpys else value.kind()
     if isinstance(value, DeviceSized):
         return value.padded
     if isinstance(value, DeviceSparse):

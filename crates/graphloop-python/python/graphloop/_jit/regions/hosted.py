@@ -11,7 +11,7 @@ import weakref
 from typing import Any, NamedTuple
 
 from ..frontend import source
-from ..frontend.nodes import in_scope, parsed
+from ..frontend.nodes import in_scope, parsed, suspends
 from ..frontend.source import RUNTIME
 from .liveness import Loop, Names, live_before
 from .outline import EXIT, RESULTS, Region, deciding_tests, outline
@@ -61,8 +61,15 @@ def _make(function: types.FunctionType) -> Twin | None:
     if isinstance(node, ast.FunctionDef) and not any(map(_hides_a_variable, nodes)):
         live: dict[Loop, Names] = {}
         live_before(node.body, frozenset(), loops=live)
-        regions = {loop: outline(node, code, loop, names) for loop, names in live.items()}
-    rewriter = _Rewriter(regions)
+        regions = {
+            loop: outline(node, code, loop, names)
+            for loop, names in live.items()
+            if not suspends(loop)
+        }
+    is_constructor = code.co_name == "__init__" and isinstance(node, ast.FunctionDef)
+    if is_constructor:
+        node.body += parsed(node, "return None")  # type: ignore[operator]
+    rewriter = _Rewriter(regions, is_constructor)
     node.body = (
         rewriter.block(node.body) if isinstance(node.body, list) else rewriter.visit(node.body)
     )  # type: ignore[assignment]
@@ -76,10 +83,10 @@ def _make(function: types.FunctionType) -> Twin | None:
 
 
 def _must_stay(node: ast.AST) -> bool:
-    """Whether it makes a generator, or could tell the twin's variables from the function's."""
+    """Whether it could tell the twin's variables from the function's."""
     is_listing = isinstance(node, ast.Call) and ast.unparse(node) in ("vars()", "dir()")
     is_exec = isinstance(node, ast.Name) and node.id == "exec"
-    return is_listing or is_exec or isinstance(node, ast.Yield | ast.YieldFrom | ast.Await)
+    return is_listing or is_exec
 
 
 def _hides_a_variable(node: ast.AST) -> bool:
@@ -109,7 +116,8 @@ def _with_inner_functions(twin: types.CodeType, code: types.CodeType) -> tuple[A
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, regions: dict[Loop, Region]) -> None:
+    def __init__(self, regions: dict[Loop, Region], is_constructor: bool) -> None:
+        self._is_constructor = is_constructor
         self._regions, self._numbers = regions, {loop: at for at, loop in enumerate(regions)}
         self._decided: dict[ast.AST, list[int]] = {}
         for loop, number in self._numbers.items():
@@ -141,16 +149,27 @@ class _Rewriter(ast.NodeTransformer):
         node.func = self._wrapped(node.func, "callee")
         return node
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.MatMult):
+            node.left = self._wrapped(node.left, "factor")
+        return node
+
+    def visit_Return(self, node: ast.Return) -> ast.stmt:
+        self.generic_visit(node)
+        if self._is_constructor:
+            node.value = self._wrapped(node.value or parsed(node, "None")[0].value, "constructed")
+        return node
+
     def visit_If(self, node: Any) -> Any:
         node.test = self._test(node.test, tuple(self._decided.get(node, ())))
         node.body, node.orelse = self.block(node.body), self.block(node.orelse)
         return node
 
     def visit_While(self, node: Any) -> list[Any]:
-        if not self._regions:
-            return [self.generic_visit(node)]
         # A loop in an arm that ends another stands there a second time.
-        original = self._by_position[node.lineno, node.col_offset]
+        if not (original := self._by_position.get((node.lineno, node.col_offset))):
+            return [self.generic_visit(node)]
         region, number = self._regions[original], self._numbers[original]
         if isinstance(node, ast.While):
             self.visit_If(node)

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from ..._errors import CaptureError
-from ..._frameworks.private import Private
 from ..._native import Guard
 from ..._user_code import is_library
 from ..refusal import Line, refusal, refuse
 from . import places, settings
 from .guard import Call
+from .modes import no_dispatch_modes, no_torch_function
+from .numbers import Numbers, Varying
 from .places import Contents, Place
 from .reads import Reads
 from .settings import Question
@@ -21,9 +22,6 @@ from .walk import Key, State, Walk
 __all__ = ["Abandon", "Heap", "Restart", "State", "no_dispatch_modes", "no_torch_function"]
 
 T = TypeVar("T")
-
-no_torch_function = Private("torch._C:DisableTorchFunction")
-no_dispatch_modes = Private("torch.utils._python_dispatch:_disable_current_modes")
 
 
 class Restart(BaseException):
@@ -37,9 +35,10 @@ class Abandon(BaseException):
 class Heap:
     """The state that was there before the call, as far as the trace has come to it."""
 
-    def __init__(self, root: tuple[Any, ...]) -> None:
+    def __init__(self, root: tuple[Any, ...], numbers: Numbers) -> None:
         """The root is a function, its arguments, and its keyword arguments."""
-        self._reads = Reads(root)
+        self._reads = Reads(root, numbers)
+        self.numbers = numbers
         self.old: State = self._reads.places
         self.index = self._reads.steps.index
         """By its id, where each object stands among those of a call."""
@@ -57,6 +56,19 @@ class Heap:
         self._observe: Callable[[type], None] | None = None
         self._observed, self._thread = 0, threading.get_ident()
         self._is_reading = False
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[list[Any]]:
+        """Gives the call's arguments. In the block, the numbers that vary are symbolic."""
+        try:
+            self._reads.add_root()
+            yield self._reads.arguments
+        finally:
+            self._reads.put_back_numbers()
+
+    def learnt(self, varying: Varying) -> Varying:
+        """For the next recording."""
+        return varying.after(self.numbers, self._reads.numbers_read())
 
     @property
     def call(self) -> Call:

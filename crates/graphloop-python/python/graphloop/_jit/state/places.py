@@ -439,6 +439,12 @@ class Place(NamedTuple):
             (AUTOGRAD.rewind if self.kind is AUTOGRAD else self.kind.write)(self.owner, contents)
 
 
+def holds_anything(place: Place) -> bool:
+    """Whether a symbolic value can be put there."""
+    is_open = place.kind in (CELL, SEQUENCE, ITEMS, ATTRIBUTES, SLOTS, TAGS)
+    return isinstance(place.kind, Named) or (is_open and not isinstance(place.owner, bytearray))
+
+
 @_heap.by_type
 def kinds_of(kind: type) -> tuple[Kind, ...]:
     """The places that an object of this type has. With none, only its identity counts."""

@@ -8,7 +8,7 @@ import collections
 import enum
 import functools
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from ..._heap import slots_of
 from . import places
 from .guard import Pattern, Steps
 from .namespaces import Namespaces
+from .numbers import Numbers, Path, is_number
 from .places import Contents, Kind, Named, Place, parts_of
 from .walk import Key, Walk
 
@@ -24,9 +25,14 @@ _NESTING = (list, tuple, dict)
 
 
 class Reads(Walk):
-    def __init__(self, root: tuple[Any, ...]) -> None:
+    def __init__(self, root: tuple[Any, ...], numbers: Numbers) -> None:
         """The root is a function, its arguments, and its keyword arguments."""
         super().__init__()
+        self.numbers, self._paths = numbers, {id(root): 0}
+        self._seen_numbers: list[tuple[Key, Any, Path, Any]] = []
+        self._replaced: list[Place] = []
+        self._given, self.arguments = root[1], [*root[1]]
+        """With symbolic values for the numbers that vary."""
         self.steps = Steps(root)
         self.namespaces = Namespaces(self.add_place, self._meet)
         self.unread: dict[Key, set[str]] = {}
@@ -36,7 +42,9 @@ class Reads(Walk):
         self.objection: tuple[str, str] | None = None
         """Why the trace must not go on: it has met what it could change, and not put back."""
         self._asked: set[tuple[int, str]] = set()
-        self._meet(root)
+
+    def add_root(self) -> None:
+        self._meet(self.steps.objects[0])
         others = []
         while self._waiting:
             value = self._waiting.popleft()
@@ -48,6 +56,39 @@ class Reads(Walk):
     def add_place(self, place: Place) -> None:
         if place.key not in self.places:
             self._guard(place, self._save(place))
+
+    def _save(self, place: Place) -> Contents:
+        contents = super()._save(place)
+        if places.holds_anything(place) and place.kind is not places.TAGS:
+            read = place.kind.read
+            if symbols := self._symbols(place.key, place.owner, contents, read):
+                contents.update(symbols)
+                self._replaced.append(place)
+                place.kind.write(place.owner, contents)
+        return contents
+
+    def _symbols(self, key: Key, owner: Any, contents: Contents, read: Any) -> Contents:
+        """Those for the numbers that vary. The guard puts each in a tensor."""
+        symbols, home = {}, self._paths.get(id(owner), id(owner))
+        for name, number in contents.items():
+            if is_number(number) and (name is None or type(name) in (str, int)):
+                self._seen_numbers.append((key, name, path := hash((home, name)), number))
+                if self.numbers.is_input(path, number):
+                    symbols[name], tensor = self.numbers.add(path, number)
+                    make = self.numbers.maker(type(number))
+                    self.add_answer(
+                        functools.partial(_tensor_for, make, read, name), [owner], tensor
+                    )
+        return symbols
+
+    def numbers_read(self) -> Iterator[tuple[Path, Any]]:
+        for key, name, path, number in self._seen_numbers:
+            if name not in self.unread.get(key, ()):
+                yield path, number
+
+    def put_back_numbers(self) -> None:
+        for place in self._replaced:
+            place.restore({name: self.numbers.real(held) for name, held in place.read().items()})
 
     def add_answer(self, function: Callable[..., Any], given: list[Any], answer: Any) -> None:
         """Adds what `function(given)` has returned, which the guard asks again."""
@@ -87,9 +128,17 @@ class Reads(Walk):
                 self._guard(*self.places[kind, id(owner)])
 
     def _step(self, read: str, owner: Any, argument: Any, values: Iterable[Any]) -> None:
-        self.steps.append(read, owner, argument, [self._pattern(value) for value in values])
+        home = self._paths.get(id(owner), id(owner)), argument if type(argument) is str else read
+        patterns = []
+        for at, value in enumerate(values):
+            patterns.append(pattern := self._pattern(value))
+            if pattern[0] == "new":
+                self._paths[id(value)] = hash((home, at))
+        self.steps.append(read, owner, argument, patterns)
 
     def _pattern(self, value: Any) -> Pattern:
+        if id(value) in self.numbers.symbols:
+            return "equal", _Anything()
         is_atom = places.atom(value) is not None
         if is_atom and not places.has_own_class(value):
             return "value", value
@@ -137,6 +186,10 @@ class Reads(Walk):
                 self.add_place(Place(places.ATTRIBUTES, value))
         elif kind is types.MethodType:
             names += ["__func__", "__self__"]
+        elif value is self._given:
+            key, given = (places.SEQUENCE, id(value)), dict(enumerate(value))
+            self.arguments[:] = (given | self._symbols(key, value, given, tuple)).values()
+            self._step("elements", value, None, self.arguments)
         elif isinstance(value, tuple):
             self._step("elements", value, None, value)
         elif (parts := parts_of(value)) is not None:
@@ -176,6 +229,17 @@ class Reads(Walk):
             self.add_place(Place(places.HOOKS, tensor))
         if tensor.is_leaf:
             self._step("attribute", tensor, "grad", [contents["grad"]])
+
+
+class _Anything:
+    __hash__ = None  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+
+def _tensor_for(make: Any, read: Any, name: Any, owners: list[Any]) -> torch.Tensor | None:
+    return make(read(*owners)[name])
 
 
 def _flat(kind: Kind, owner: Any) -> list[Any]:

@@ -66,7 +66,7 @@ def of_numpy(function: Any, *args: Any, **kwargs: Any) -> Any:
     if name in _MAY_OVERFLOW | _PARTIAL:
         error = Unforeseen(f"NumPy's `{name}` gives no finite number")
         current().fail_if(~result.isfinite(), error)
-    return DeviceNumber(result, was_read=True)
+    return DeviceNumber(result, was_read=True, is_numpys=True)
 
 
 def _is_unknown(value: Any) -> bool:

@@ -204,7 +204,7 @@ def summary(name: str, items: Any) -> DeviceNumber:
     if (is_empty := values.extent.length == 0) is not False:
         current().fail_if(number.tensor_of(is_empty, torch.bool), error)
     result = getattr(_plain(values), name)(**{"correction": 0} if name == "std" else {})
-    return DeviceNumber(result, was_read=True)
+    return DeviceNumber(result, was_read=True, is_numpys=True)
 
 
 def is_table(value: Any) -> bool:
@@ -220,4 +220,4 @@ def from_table(table: Any, key: Any) -> DeviceNumber:
     ):
         number.refuse_number("an index that takes an array from a NumPy array")
     held = torch.tensor(table, device=current().tracer.device)
-    return number.read(held[parts], was_read=True)
+    return DeviceNumber(number.read(held[parts]).tensor, was_read=True, is_numpys=True)

@@ -35,7 +35,6 @@ from .trace import Edge, Target, Trace
 _GROWS = "Give it items of one shape and type: tensors without gradients, numbers, or tuples."
 _FROZEN = "Keep that state in a tensor, and change the tensor."
 _ADD = "Add them all beforehand."
-_OPEN = (places.CELL, places.SEQUENCE, places.ITEMS, places.ATTRIBUTES, places.SLOTS, places.TAGS)
 
 
 def arrive(trace: Trace, target: Target, line: Line, falls: Edge | None) -> Any:
@@ -127,7 +126,7 @@ class Merge(Phis):
             raise Mismatch("how far an iterator has got", places.ADVANCE[1])
         if place.kind is places.AUTOGRAD:
             return self._gradients(contents)
-        if not _holds_anything(place):
+        if not places.holds_anything(place):
             first, *others = (each for each in contents if each is not ABSENT)
             if all(places.same_contents(first, other) for other in others):
                 return first
@@ -387,10 +386,3 @@ def _may_differ_in_length(contents: list[Contents]) -> bool:
 
 def _is_missing(value: Any) -> bool:
     return value is UNSET or choice.may_be_unset(value)
-
-
-def _holds_anything(place: Place) -> bool:
-    """Whether a symbolic value can be put there."""
-    if isinstance(place.kind, places.Named):
-        return True
-    return place.kind in _OPEN and not isinstance(place.owner, bytearray)

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import torch
 
 from ..refusal import refuse
+from ..state import numbers
 from .symbolic import ARITHMETIC, BITWISE, COMPARISONS, Symbolic
 from .trace import WHY_UNKNOWN, Unforeseen, current
 
@@ -31,10 +32,15 @@ def refuse_number(what: str) -> NoReturn:
 class DeviceNumber(Symbolic):
     """A bool, an int or a float, held in a tensor of no dimensions that is never written."""
 
-    __slots__ = ("bounds", "kind", "linear", "reveals", "tensor", "was_read")
+    __slots__ = ("bounds", "is_numpys", "kind", "linear", "reveals", "tensor", "was_read")
 
     def __init__(
-        self, tensor: torch.Tensor, bounds: Bounds = UNBOUNDED, *, was_read: bool = False
+        self,
+        tensor: torch.Tensor,
+        bounds: Bounds = UNBOUNDED,
+        *,
+        was_read: bool = False,
+        is_numpys: bool = False,
     ) -> None:
         self.tensor = tensor
         self.kind: type = next(kind for kind, dtype in DTYPES.items() if dtype is tensor.dtype)
@@ -42,13 +48,15 @@ class DeviceNumber(Symbolic):
         """What is known of its range, which saves checks on the device."""
         self.was_read = was_read
         """Whether it comes from `.item()`, so that the caller expects a Python number."""
+        self.is_numpys = is_numpys and self.kind is float
+        """Whether it is a `numpy.float64`, which warns where a float raises."""
         self.linear: tuple[torch.Tensor, int, int] = tensor, 1, 0
         """An int is this tensor, times a factor, plus an offset."""
         self.reveals: tuple[Any, list[bool]] | None = None
         """For a test such as `x is None`: the choice `x`, and the options for which it holds."""
 
     def to(self, kind: type) -> DeviceNumber:
-        if kind is self.kind:
+        if kind is self.kind and not self.is_numpys:
             return self
         bounds = self.bounds
         if (self.kind, kind) == (float, int):
@@ -62,7 +70,9 @@ class DeviceNumber(Symbolic):
 
     def _unary(self, function: Callable[[Any], Any], bounds: Bounds) -> DeviceNumber:
         tensor = self.to(float if self.kind is float else int).tensor
-        return DeviceNumber(function(tensor), bounds, was_read=self.was_read)
+        return DeviceNumber(
+            function(tensor), bounds, was_read=self.was_read, is_numpys=self.is_numpys
+        )
 
     def __neg__(self) -> DeviceNumber:
         return self._unary(operator.neg, (-self.bounds[1], -self.bounds[0]))
@@ -115,6 +125,15 @@ def kind_of(value: Any) -> type | None:
     return int if type(value) is getattr(sys.modules.get("numpy"), "int64", int) else None
 
 
+def is_numpys(value: Any) -> bool:
+    return value.is_numpys if isinstance(value, DeviceNumber) else numbers.is_numpys(value)
+
+
+def given(tensor: torch.Tensor, kind: type) -> DeviceNumber:
+    """A number from before the call."""
+    return DeviceNumber(tensor, was_read=True, is_numpys=kind not in DTYPES)
+
+
 def widest(*kinds: type | None) -> type:
     return next(kind for kind in (float, int, bool) if kind in kinds)
 
@@ -128,7 +147,7 @@ def within(value: Any, low: float, high: float) -> Any:
     if not isinstance(value, DeviceNumber):
         return value
     bounds = max(low, value.bounds[0]), min(high, value.bounds[1])
-    known = DeviceNumber(value.tensor, bounds, was_read=value.was_read)
+    known = DeviceNumber(value.tensor, bounds, was_read=value.was_read, is_numpys=value.is_numpys)
     known.linear = value.linear
     return known
 
@@ -190,6 +209,20 @@ def _linear(value: Any) -> tuple[Any, int, int]:
 
 def arithmetic(name: str, left: Any, right: Any) -> Any:
     """One of Python's binary operators, on two numbers of which the device holds one or both."""
+    if not is_numpys(left) and not is_numpys(right):
+        return _arithmetic(name, left, right)
+    handlers = current().handlers
+    handlers.append(lambda error: isinstance(error, ArithmeticError))
+    try:
+        result = _arithmetic(name, left, right)
+    finally:
+        handlers.pop()
+    if isinstance(result, DeviceNumber):
+        result.is_numpys = result.kind is float
+    return result
+
+
+def _arithmetic(name: str, left: Any, right: Any) -> Any:
     kinds, function = (kind_of(left), kind_of(right)), getattr(operator, f"__{name}__")
     if None in kinds:
         return NotImplemented

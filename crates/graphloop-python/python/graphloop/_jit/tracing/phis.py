@@ -69,6 +69,8 @@ class Phis:
         self.fingerprint.append((kind, was_read, low))
         is_known = all(each[0] <= each[1] for each in bounds)
         made = DeviceNumber(phi, (low, high) if is_known else number.UNBOUNDED, was_read=was_read)
+        made.is_numpys = any(map(number.is_numpys, values))
+        self.fingerprint.append(made.is_numpys)
         self._trace.stands_for[id(made)] = [made, *(v for v in values if v is not ABSENT)]
         return made
 

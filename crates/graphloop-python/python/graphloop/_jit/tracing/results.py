@@ -1,6 +1,7 @@
 """What a call leaves behind, made anew after each launch: its result and its changes to state."""
 
 import copy
+import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -139,6 +140,8 @@ class Results:
             tensor, is_left = self._maker(value.tensor), is_returned and not value.was_read
             self._tensors.pop(self._trace.tracer.value_of(value.tensor).root, None)
             self.fingerprint.append(is_left)
+            if value.is_numpys and not is_left:
+                return lambda launch: sys.modules["numpy"].float64(tensor(launch).item())
             return tensor if is_left else lambda launch: tensor(launch).item()
         if (plain := places.atom(value)) is not None:
             self.fingerprint.append(plain)

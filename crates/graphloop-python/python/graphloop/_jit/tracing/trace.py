@@ -120,8 +120,8 @@ class Trace:
 
     active: Trace | None = None
 
-    def __init__(self, root: tuple[Any, ...], device: torch.device, *, is_exact: bool) -> None:
-        self.heap, self.tracer = Heap(root), Tracer(device, self)
+    def __init__(self, heap: Heap, device: torch.device, *, is_exact: bool) -> None:
+        self.heap, self.tracer = heap, Tracer(device, self)
         self.program = self.tracer.block
         self.frames: list[Frame] = []
         self.is_exact = is_exact
