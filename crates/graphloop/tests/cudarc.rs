@@ -149,7 +149,10 @@ fn work_on_another_stream_fails_the_capture(
 }
 
 fn cooperative_launch_runs_in_a_body(theirs: &Arc<CudaStream>, stream: &Stream) -> Result<()> {
-    let add = theirs.context().load_module(Ptx::from_src(KERNELS))?.load_function("add")?;
+    let add = theirs
+        .context()
+        .load_module(cudarc::nvrtc::Ptx::from_src(KERNELS))?
+        .load_function("add")?;
     let (left, by) = (Slice::new(theirs.alloc_zeros::<i32>(1)?)?, -1i32);
     let config = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
     let graph = stream.capture(|s| {
