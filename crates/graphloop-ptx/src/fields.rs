@@ -165,7 +165,7 @@ impl<'a> Walk<'a> {
 }
 
 /// The labels at which a thread does nothing but leave.
-fn exits<'a>(body: &[Statement<'a>]) -> HashSet<&'a str> {
+pub(crate) fn exits<'a>(body: &[Statement<'a>]) -> HashSet<&'a str> {
     let (mut exits, mut leaves_next) = (HashSet::new(), true);
     for statement in body.iter().rev() {
         match statement {

@@ -6,7 +6,7 @@
 //! understand gets no twin, and a reason instead.
 //!
 //! [`Accesses`] proves what each kernel reads and writes, and [`argument_bytes`] which bytes of
-//! its arguments it needs.
+//! its arguments it needs. [`used_difference`] does that for the values of two launches.
 //!
 //! This crate is an implementation detail of `graphloop`, which pins its exact version.
 //!
@@ -35,6 +35,7 @@ mod lex;
 mod module;
 mod opcode;
 mod parameters;
+mod probe;
 mod rewrite;
 mod rounding;
 mod text;
@@ -43,6 +44,7 @@ mod validate;
 pub use access::{Access, Accesses, Detour, Distance, Field, Origin, Role, Use};
 pub use error::PtxError;
 pub use fields::{Byte, argument_bytes};
+pub use probe::{Launches, used_difference};
 pub use rewrite::rewrite;
 pub use text::{MAX_BYTES, decode, isa, limit_isa};
 pub use validate::{Entry, validate};

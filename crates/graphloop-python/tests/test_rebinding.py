@@ -148,6 +148,22 @@ def test_a_loop_may_rebind_a_name_that_it_only_writes(stream):
     assert loss[0] == x[0] == 64
 
 
+def test_a_loop_that_may_make_no_pass_cannot_hide_the_array_that_a_name_had(stream):
+    x, k, named = np.ones(1), np.zeros(1, np.int64), SimpleNamespace(loss=np.full(1, 7.0))
+
+    def body():
+        named.loss = doubled(x)
+        gl.call(np.copyto, x, named.loss)
+
+    for condition in (gl.less(x, 1), gl.less(k, 0), gl.less(k, 3) & gl.less(x, 1)):
+        with pytest.raises(gl.CaptureError, match=r"`named\.loss`.*skips"), gl.capture(stream):
+            gl.capture_while(condition, body, pass_counter=k)
+    with gl.capture(stream) as graph:
+        gl.capture_do_while(gl.less(x, 8), body)
+    graph.launch().wait()
+    assert named.loss[0] == 8
+
+
 def test_a_loop_of_one_pass_at_most_is_a_branch(stream):
     with gl.capture(stream):
         gl.capture_do_while(YES, Solver(), max_iterations=1)

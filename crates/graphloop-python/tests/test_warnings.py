@@ -12,9 +12,11 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.mark.parametrize("counter", [None, np.zeros(1, np.int64)])
-def test_an_empty_capped_loop_is_warned_of_at_its_line(stream, counter):
+def test_an_empty_capped_loop_is_refused_or_else_warned_of_at_its_line(stream, counter):
     flag = np.ones(1, np.int32)
-    with pytest.warns(gl.CaptureWarning) as caught, gl.capture(stream) as graph:
+    with pytest.raises(gl.CaptureError, match="missing from the graph"), gl.capture(stream):
+        gl.capture_while(flag, int, max_iterations=3, pass_counter=counter)
+    with pytest.warns(gl.CaptureWarning) as caught, gl.capture(stream, check=False) as graph:
         line = inspect.currentframe().f_lineno + 1
         gl.capture_while(flag, int, max_iterations=3, label="idle", pass_counter=counter)
     [warning] = caught
@@ -26,7 +28,7 @@ def test_an_empty_capped_loop_is_warned_of_at_its_line(stream, counter):
 
 def test_a_warning_that_is_an_error_leaves_the_stream_usable(stream):
     x = np.ones(1)
-    with pytest.raises(gl.CaptureWarning), gl.capture(stream):
+    with pytest.raises(gl.CaptureWarning), gl.capture(stream, check=False):
         gl.capture_if(gl.less(x, 8), lambda: gl.capture_while(gl.less(x, 8), int, None, 3))
     with gl.capture(stream) as graph:
         gl.capture_while(gl.less(x, 8), lambda: gl.call(np.add, x, x, out=x))
@@ -38,7 +40,7 @@ def test_the_default_filter_shows_a_line_once(stream):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
         for _ in range(3):
-            with gl.capture(stream):
+            with gl.capture(stream, check=False):
                 gl.capture_while(flag, int, max_iterations=3)
     assert len(caught) == 1
 

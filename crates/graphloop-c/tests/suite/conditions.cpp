@@ -63,12 +63,12 @@ CPP_TEST(a_warning_reaches_the_handler_with_its_line, ONCE) {
   std::string heard;
   const auto hear = [](const char* message, void* user) { *static_cast<std::string*>(user) += message; };
   graphloop_set_warning_handler(hear, &heard);
-  const auto flag = r.integer(1);
+  const auto flag = r.integer(1), x = r.integer(0);
   const int line = __LINE__ + 1;
-  r.stream.capture([&] { r.stream.while_loop("idle", flag, Loop::capped(3), [] {}); });
+  r.stream.capture([&] { r.stream.while_loop("", flag, Loop::capped(3), [&] { r.stream.fill(x, 1); }); });
   graphloop_set_warning_handler(nullptr, nullptr);
   CONTAINS(heard.c_str(), ("conditions.cpp:" + std::to_string(line)).c_str());
-  CONTAINS(heard.c_str(), "body is empty");
+  CONTAINS(heard.c_str(), "never writes its condition");
 }
 
 CPP_TEST(the_check_finds_a_counter_on_the_host, ONCE) {

@@ -2,7 +2,7 @@
 
 #![allow(missing_docs, non_camel_case_types, non_snake_case)]
 
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -44,6 +44,7 @@ declare! {
     optional {}
 }
 
+const NVRTC_VARIABLE: &str = "GRAPHLOOP_NVRTC_LIBRARY";
 /// An NVRTC that is older than the GPU does not know it, and makes PTX for one of these.
 const EARLIER_ARCHITECTURES: [u32; 3] = [90, 80, 75];
 
@@ -98,17 +99,27 @@ fn toolkit() -> PathBuf {
 
 fn nvrtc(cuda: u32) -> crate::Result<Compiler> {
     static LOADED: Mutex<BTreeMap<u32, &Library>> = Mutex::new(BTreeMap::new());
+    let compiler = |library| Compiler::new(library, "nvrtc", &["PTX", "CUBIN"]);
     let mut loaded = LOADED.lock();
-    if let Entry::Vacant(entry) = loaded.entry(cuda) {
-        let file = match cfg!(windows) {
-            true => format!("nvrtc64_{cuda}0_0.dll"),
-            false => format!("libnvrtc.so.{cuda}"),
-        };
-        let within = |folder| toolkit().join(folder).join(&file).display().to_string();
-        let paths = [file.clone(), within("lib64"), within("lib")];
-        entry.insert(gpu::load_library("GRAPHLOOP_NVRTC_LIBRARY", &paths)?);
+    if let Some(library) = loaded.get(&cuda) {
+        return compiler(library);
     }
-    Compiler::new(loaded[&cuda], "nvrtc", &["PTX", "CUBIN"])
+    let file = match cfg!(windows) {
+        true => format!("nvrtc64_{cuda}0_0.dll"),
+        false => format!("libnvrtc.so.{cuda}"),
+    };
+    let within = |folder| toolkit().join(folder).join(&file).display().to_string();
+    let paths = [file.clone(), within("lib64"), within("lib")];
+    let library = gpu::load_library(NVRTC_VARIABLE, &paths)?;
+
+    // NVRTC opens this by its bare name, which from another folder works only once it is loaded.
+    let (major, minor) = compiler(library)?.version()?;
+    let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
+    let mut places = std::env::var_os(NVRTC_VARIABLE).into_iter().chain(paths.map(Into::into));
+    // SAFETY: it is a part of NVRTC.
+    let open = |path| unsafe { Library::new(Path::new(&path).with_file_name(&builtins)) }.ok();
+    std::mem::forget(places.find_map(open));
+    compiler(loaded.entry(cuda).or_insert(library))
 }
 
 struct Compiler {
@@ -137,10 +148,14 @@ impl Compiler {
         Ok(Self { api, outputs: outputs.iter().map(resolve).collect::<Result<_, _>>()?, prefix })
     }
 
+    fn version(&self) -> crate::Result<(i32, i32)> {
+        let (mut major, mut minor) = (0, 0);
+        call!(self, hiprtcVersion(&mut major, &mut minor)).map(|()| (major, minor))
+    }
+
     /// For NVRTC, through the cache.
     fn compile_once(&self, source: &str, architecture: String) -> crate::Result<Compiled> {
-        let (mut major, mut minor) = (0, 0);
-        call!(self, hiprtcVersion(&mut major, &mut minor))?;
+        let (major, minor) = self.version()?;
         let headers = ["include", "include/cccl"].map(|folder| toolkit().join(folder));
         let mut options = vec![format!("--gpu-architecture={architecture}"), "-w".into()];
         options.extend(headers.iter().map(|folder| format!("-I{}", folder.display())));

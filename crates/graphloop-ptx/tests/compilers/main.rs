@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod footprints;
+mod members;
 mod mutation;
 mod toolkit;
 
@@ -117,6 +118,7 @@ fn without_fmad_a_twin_is_the_code_of_ptxas_without_fmad() {
 }
 
 const WITH_TOOLKIT: &[(&str, fn())] = &[
+    ("only_members_that_a_launch_uses_count", members::only_members_that_a_launch_uses_count),
     ("takes_nvcc", || check(&nvcc("everyday.cu", ""), "", EVERYDAY)),
     ("takes_nvcc_line_info", || {
         check(&nvcc("everyday.cu", "-lineinfo -src-in-ptx"), "-lineinfo", EVERYDAY)

@@ -118,6 +118,16 @@ pub fn damage_causes_no_panic() {
             prop_assert!(rewrite(&text, &options).is_ok() && Accesses::of(&text).is_ok());
             for kernel in graphloop_ptx::validate(&text).into_iter().flatten() {
                 graphloop_ptx::argument_bytes(&text, &kernel.name);
+                let sizes =
+                    kernel.parameters.unwrap_or_default().into_iter().map(|size| size.min(64));
+                let [one, other] = [0, 0xff]
+                    .map(|byte| Vec::from_iter(sizes.clone().map(|size| vec![byte; size])));
+                let launches = graphloop_ptx::Launches {
+                    arguments: [&one, &other],
+                    grid: [1; 3],
+                    block: [32, 1, 1],
+                };
+                graphloop_ptx::used_difference(&text, &kernel.name, launches);
             }
         }
         Ok(())

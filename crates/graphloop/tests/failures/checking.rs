@@ -20,7 +20,9 @@ tests! {
         a_swap_is_refused_and_two_passes_in_a_body_are_not
         a_body_is_called_once_without_the_check_or_if_it_cannot_repeat
         a_loop_is_checked_in_the_capture_of_other_code
-        a_rewritten_upload_from_pinned_memory_is_warned_of;
+        a_number_that_the_body_rewrites_in_pinned_memory_is_refused
+        other_changes_of_pinned_memory_are_warned_of
+        a_member_that_these_launches_use_is_compared_and_an_unset_one_is_not;
     EachLowering:
         a_checked_graph_does_what_an_unchecked_one_does;
     CpuProfiles:
@@ -126,8 +128,9 @@ fn stream_ordered_temporaries_may_lie_elsewhere(rig: &Rig) -> Outcome {
 }
 
 fn a_warning_is_given_once(rig: &Rig) -> Outcome {
-    let flag = rig.stream.zeros::<i32>(1)?;
-    let idle = |s: &Stream, _| s.while_loop("", &flag, Loop::capped(2), |_| Ok(())).map(drop);
+    let (flag, other) = (rig.stream.zeros::<i32>(1)?, rig.stream.zeros::<i32>(1)?);
+    let idle =
+        |s: &Stream, _| s.while_loop("", &flag, Loop::capped(2), |s| s.fill(&other, 0)).map(drop);
     let (result, warnings) = warnings_of(|| checked(rig, idle));
     assert_eq!(warnings.len(), 1, "{warnings:?}");
     Ok(result?)
@@ -180,22 +183,38 @@ fn a_loop_is_checked_in_the_capture_of_other_code(rig: &Rig) -> Outcome {
     Ok(inserted?)
 }
 
-fn a_rewritten_upload_from_pinned_memory_is_warned_of(rig: &Rig) -> Outcome {
-    let (x, driver) = (rig.stream.zeros::<i32>(1)?, driver(&rig.device));
-    let pinned = driver.alloc_pinned(4)?;
-    for step in [0, 1] {
-        let (result, warnings) = warnings_of(|| {
-            checked(rig, |s, call| {
-                // SAFETY: it has four bytes, and nothing else uses them.
-                unsafe { (pinned.host as *mut i32).write(step * call) };
-                Ok(driver.copy(raw(s), x.address(), pinned.device, 4)?)
-            })
-        });
+/// Records a checked loop that uploads `len` integers, of which each call sets the first.
+fn uploading(rig: &Rig, len: usize, value: fn(i32) -> i32) -> Outcome<(Result<()>, Vec<String>)> {
+    let (x, pinned) = (rig.stream.zeros::<i32>(len)?, rig.stream.pinned(len)?);
+    let (result, warnings) = warnings_of(|| {
+        checked(rig, |s, call| {
+            // SAFETY: the host can write it, and nothing else uses it.
+            unsafe { (pinned.address() as *mut i32).write(value(call)) };
+            s.copy(&x, &pinned)
+        })
+    });
+    Ok((result, warnings.iter().map(ToString::to_string).collect()))
+}
+
+fn a_number_that_the_body_rewrites_in_pinned_memory_is_refused(rig: &Rig) -> Outcome {
+    refused(uploading(rig, 1, |call| call)?.0, ErrorKind::Capture)
+        .within(r#"while "checked""#)
+        .says("the number that it uploads")
+        .says("is 2 the first time, and 3 the second");
+    let (result, warnings) = uploading(rig, 1, |_| 7)?;
+    assert_eq!(warnings, [""; 0]);
+    Ok(result?)
+}
+
+fn other_changes_of_pinned_memory_are_warned_of(rig: &Rig) -> Outcome {
+    // Another thread may write once, and a struct may have padding.
+    for (result, warnings) in
+        [uploading(rig, 1, |call| call.min(1))?, uploading(rig, 8, |call| call)?]
+    {
         result?;
-        assert_eq!(warnings.len(), step as usize, "{warnings:?}");
-        assert!(warnings.iter().all(|it| it.to_string().contains("which it uploads, has changed")));
+        assert!(matches!(&warnings[..], [one] if one.contains("which it uploads, has changed")));
     }
-    Ok(driver.free_pinned(pinned)?)
+    Ok(())
 }
 
 fn a_checked_graph_does_what_an_unchecked_one_does(rig: &Rig) -> Outcome {
@@ -334,6 +353,45 @@ fn a_field_that_the_ptx_needs_is_compared_and_padding_is_not(rig: &Rig) -> Outco
     found(&|call| parameters(&[0], 0.5, call, outs[0])).says("at byte 16, is 0 the");
     found(&|call| parameters(&[0], 0.5, 1, outs[call as usize])).says("at byte 24, is the address");
     Ok(())
+}
+
+fn a_member_that_these_launches_use_is_compared_and_an_unset_one_is_not(rig: &Rig) -> Outcome {
+    // `if (p.mode && p.step > 0) *p.out *= p.rate;`
+    const PTX: &str = ".version 7.0
+.target sm_52
+.address_size 64
+        .visible .entry takes(.param .align 8 .b8 p[32]) {
+            .reg .pred %p<4>; .reg .b16 %h; .reg .b32 %r; .reg .b64 %rd; .reg .f64 %fd<3>;
+            ld.param.u8 %h, [p];
+            ld.param.f64 %fd1, [p+8];
+            ld.param.u32 %r, [p+16];
+            ld.param.u64 %rd, [p+24];
+            setp.eq.s16 %p1, %h, 0;
+            setp.lt.s32 %p2, %r, 1;
+            or.pred %p3, %p1, %p2;
+            @%p3 bra skip;
+            ld.global.f64 %fd2, [%rd];
+            mul.f64 %fd2, %fd2, %fd1;
+            st.global.f64 [%rd], %fd2;
+        skip:
+            bar.sync 0;
+            ret;
+        }";
+    need(rig.device.backend() != graphloop::Backend::Hip, "it loads no PTX")?;
+    let kernel =
+        rig.device.load(&Source::new().ptx(PTX).host("takes", |_| Ok(())))?.kernel("takes")?;
+    let out = rig.stream.zeros::<f64>(1)?;
+    let launch = |mode, rate: fn(i32) -> f64, step: fn(i32) -> i32| {
+        let bytes = |call| {
+            [&[mode], &parameters(&[0], rate(call), step(call), out.address())[1..]].concat()
+        };
+        from_c(rig, &kernel, bytes).0
+    };
+    let decays = |call| 0.5 / f64::from(call + 1);
+    refused(launch(1, decays, |_| 1), ErrorKind::Capture).says("at byte 8, is 0.5 the first time");
+    refused(launch(1, |_| 0.5, |call| call + 1), ErrorKind::Capture).says("at byte 16, is 1 the");
+    launch(0, decays, |call| call + 1)?;
+    Ok(launch(1, decays, |_| 0)?)
 }
 
 fn each_failing_call_of_a_checked_joined_loop_is_reported(rig: &Rig) -> Outcome {

@@ -126,7 +126,8 @@ fn an_empty_loop_without_a_cap_is_refused(rig: &Rig) -> Outcome {
 
 fn an_empty_loop_runs_to_its_cap_or_not_at_all(rig: &Rig) -> Outcome {
     let x = rig.stream.zeros::<i32>(1)?;
-    let graph = rig.capture(|s| s.while_loop("", &x, Loop::capped(5), |_| Ok(())).map(drop))?;
+    let idle = |s: &Stream| s.while_loop("", &x, Loop::capped(5), |_| Ok(())).map(drop);
+    let graph = rig.capture_with(&rig.options().check(false), idle)?;
     for (flag, expected) in [(1, (5, Stop::Cap)), (0, (0, Stop::Condition))] {
         rig.stream.write(&x, &[flag])?;
         let report = rig.run(&graph)?;
@@ -159,7 +160,8 @@ fn a_residual_that_turns_nan_is_not_convergence(rig: &Rig) -> Outcome {
 
 fn the_jacobi_example_passes_on_a_nan_in_one_element(rig: &Rig) -> Outcome {
     const N: usize = 1000;
-    let relax = rig.device.load(&crate::examples::jacobi())?.kernel("relax")?;
+    let source = graphloop::Source::new().cuda(include_str!("../../examples/support/jacobi.cu"));
+    let relax = rig.device.load(&source)?.kernel("relax")?;
     let can_run = relax.why_not_guardable().is_none() || rig.lowering.name() != "guarded";
     need(can_run, "the kernel is not guardable here")?;
     let s = &rig.stream;

@@ -1,7 +1,5 @@
 //! Every failure names its cause, leaks nothing and leaves the stream usable.
 
-#[path = "../../examples/support/mod.rs"]
-mod examples;
 #[path = "../support/mod.rs"]
 mod support;
 

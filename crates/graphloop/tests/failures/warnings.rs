@@ -1,25 +1,27 @@
 //! Loops that cannot do what their author means are recorded, with a warning.
 
 use graphloop::internal::driver::CaptureMode;
-use graphloop::{Condition, Loop, Options, Result, Stream};
+use graphloop::{Condition, ErrorKind, Loop, Options, Result, Stream};
 
-use crate::expect::driver;
+use crate::expect::{driver, refused};
 use crate::support::{Outcome, Rig, need, tests, warnings_of};
 
 tests! {
     EachTarget:
-        an_empty_capped_loop_is_warned_of_with_its_line_and_path
+        an_empty_capped_loop_is_refused_or_else_warned_of
         a_condition_that_the_body_provably_never_writes_is_warned_of
         a_warning_is_given_in_the_capture_of_other_code;
 }
 
-fn an_empty_capped_loop_is_warned_of_with_its_line_and_path(rig: &Rig) -> Outcome {
+fn an_empty_capped_loop_is_refused_or_else_warned_of(rig: &Rig) -> Outcome {
     let (flag, counter) = (rig.stream.upload(&[1i32])?, rig.stream.zeros::<i64>(1)?);
     for limits in [Loop::capped(3), Loop::capped(3).counter(&counter)] {
         let line = line!() + 1;
         let idle = |s: &Stream| s.while_loop("idle", &flag, limits.clone(), |_| Ok(())).map(drop);
+        refused(rig.stream.capture(idle), ErrorKind::Capture).says("missing from the graph");
         let (graph, warnings) = warnings_of(|| {
-            rig.stream.capture_with(&Options::new(), |s| s.if_then("outer", &flag, idle))
+            rig.stream
+                .capture_with(&Options::new().check(false), |s| s.if_then("outer", &flag, idle))
         });
         let [warning] = &warnings[..] else { panic!("{warnings:?}") };
         assert_eq!(warning.location(), (file!(), line));
@@ -33,10 +35,12 @@ fn an_empty_capped_loop_is_warned_of_with_its_line_and_path(rig: &Rig) -> Outcom
 fn a_warning_is_given_in_the_capture_of_other_code(rig: &Rig) -> Outcome {
     need(rig.device.features().conditional_nodes, "the driver has no conditional nodes")?;
     let (flag, driver) = (rig.stream.upload(&[1i32])?, driver(&rig.device));
+    let other = rig.stream.zeros::<i32>(1)?;
     let raw = graphloop::internal::driver::RawStream(rig.stream.as_raw() as usize);
     driver.capture_begin(raw, CaptureMode::ThreadLocal)?;
-    let (added, warnings) =
-        warnings_of(|| rig.stream.while_loop("idle", &flag, Loop::capped(3), |_| Ok(())));
+    let (added, warnings) = warnings_of(|| {
+        rig.stream.while_loop("idle", &flag, Loop::capped(3), |s| s.fill(&other, 0))
+    });
     driver.graph_destroy(driver.capture_end(raw)?)?;
     added?;
     assert_eq!(warnings.len(), 1);

@@ -78,6 +78,18 @@ def arrays_of(condition: Any) -> list[Any]:
     return [condition] if _is_array(condition) else []
 
 
+def holds_at_first(condition: Any, counter: Any) -> bool:
+    """Whether it is sure to hold while a loop's pass counter is 0."""
+    if not isinstance(condition, Comparison):
+        return False
+    if condition._joins:
+        parts = (holds_at_first(part, counter) for part in condition._operands)
+        return all(parts) if condition._operator == "all" else any(parts)
+    array, bound = condition._operands
+    is_counted = array is counter and isinstance(bound, int | float)
+    return is_counted and condition._operator in ("<", "<=", "!=") and bound > 0
+
+
 def _is_array(value: object) -> bool:
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 

@@ -14,7 +14,7 @@ from . import origins, scopes, traps
 from .check import bodies as checked
 from .check import calls
 from .check.reach import Reach
-from .conditions import arrays_of, unpack
+from .conditions import arrays_of, holds_at_first, unpack
 from .graph import Graph
 from .recording import embed
 from .scopes import Scope
@@ -199,7 +199,8 @@ def _repeat(
         run = functools.partial(_run, scope, body, kwargs)
         if limits[0] == 1:
             return repeat(_arms(scope, [body], kwargs) if tests_first else lambda _: run())
-        with checked.loop(scope, body, kwargs, run, tested, tests_first) as call:
+        may_skip = tests_first and not holds_at_first(condition, limits[2])
+        with checked.loop(scope, body, kwargs, run, tested, may_skip) as call:
             return repeat(lambda _: call())
 
     return _control(test[0], [*tested, limits[2]], stream, [body], kwargs, construct)

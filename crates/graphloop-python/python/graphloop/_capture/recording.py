@@ -12,6 +12,7 @@ from .._memory.pool import Pool
 from .._native import Stream
 from .._signals import uninterrupted
 from . import scopes, traps
+from .check import strays
 
 T = TypeVar("T")
 
@@ -57,7 +58,8 @@ class Recording(Generic[T]):
             try:
                 self.scope.open()
                 try:
-                    yield
+                    with strays.refused(self.scope):
+                        yield
                 except BaseException as error:
                     traps.explain(error)
                     raise
@@ -74,7 +76,8 @@ def embed(outer: Stream, record: Callable[[scopes.Scope], object]) -> None:
 
         def body() -> None:
             scope.open()
-            record(scope)
+            with strays.refused(scope):
+                record(scope)
             scope.close()
 
         _native.embed(outer, None if scope.stream is outer else scope.stream, checks.get(), body)

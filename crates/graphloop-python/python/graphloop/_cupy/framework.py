@@ -83,6 +83,9 @@ class CuPy(Framework):
     def handle_of(self, stream: Any) -> int | None:
         return stream.ptr if hasattr(stream, "begin_capture") else None
 
+    def stream_blocks(self) -> list[type]:
+        return [self.library.cuda.Stream, self.library.cuda.ExternalStream]
+
     @contextmanager
     def using(self, stream: Stream) -> Iterator[None]:
         cuda = self.library.cuda

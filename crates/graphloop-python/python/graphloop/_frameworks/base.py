@@ -79,6 +79,10 @@ class Framework(ABC):
     ) -> AbstractContextManager[Allocator]:
         """Surrounds a capture of the current stream. The graph keeps what this adds to `kept`."""
 
+    def stream_blocks(self) -> list[type]:
+        """The classes whose `with` blocks make another stream current, without forking it."""
+        return []
+
     def drawing(self, capture: Capture) -> AbstractContextManager[Tally | None]:
         """Surrounds a capture on a GPU, so that it can draw random numbers in it."""
         return nullcontext()

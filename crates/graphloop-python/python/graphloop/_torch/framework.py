@@ -91,6 +91,9 @@ class Torch(Framework):
             else:
                 yield arenas.StreamOrdered(torch)
 
+    def stream_blocks(self) -> list[type]:
+        return [self.library.cuda.StreamContext, self.library.cuda.Stream]
+
     def drawing(self, capture: Capture) -> AbstractContextManager[Tally | None]:
         return hooks.recording(capture)
 

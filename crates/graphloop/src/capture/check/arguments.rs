@@ -5,6 +5,7 @@
 
 use graphloop_ptx::Byte;
 
+use super::code::Code;
 use super::guess::{self, Change};
 use super::places::{Pair, Places};
 use super::signature::{Signature, Type};
@@ -19,13 +20,12 @@ pub(super) enum Verdict {
     Changed(Change),
 }
 
-/// `usage` is what the kernel's PTX tells of each byte. It is asked only if the signature leaves
-/// a change unexplained.
+/// `code` is asked only if the signature leaves a change unexplained.
 pub(super) fn compare(
     signature: &Signature<'_>,
     mut both: [Vec<Vec<u8>>; 2],
     places: &Places<'_>,
-    usage: &mut dyn FnMut() -> Option<Vec<Vec<Byte>>>,
+    code: &mut Code<'_>,
 ) -> Result<Verdict> {
     let mut open = Vec::new();
     for (argument, (one, other)) in both[0].iter().zip(&both[1]).enumerate() {
@@ -51,7 +51,7 @@ pub(super) fn compare(
     }
 
     let fits = |all: &Vec<Vec<Byte>>| all.iter().map(Vec::len).eq(both[0].iter().map(Vec::len));
-    if let Some(usage) = usage().filter(fits) {
+    if let Some(usage) = code.usage().filter(fits) {
         let most = |change: &Change| {
             let bytes = usage[change.argument][change.offset..].iter().zip(change.differing());
             bytes.filter(|&(_, differs)| differs).map(|(&byte, _)| byte).max()
@@ -60,6 +60,9 @@ pub(super) fn compare(
             return Ok(Verdict::Changed(change));
         }
         open.retain(|change| most(change) != Some(Byte::Unread));
+        if let Some(change) = used(&open, &both, code) {
+            return Ok(Verdict::Changed(change));
+        }
         for arguments in &mut both {
             let bytes = arguments.iter_mut().flatten().zip(usage.iter().flatten());
             bytes.filter(|&(_, &used)| used == Byte::Unread).for_each(|(byte, _)| *byte = 0);
@@ -81,6 +84,19 @@ pub(super) fn compare(
         }
     }
     Ok(Verdict::Same)
+}
+
+/// One of the changes that these very launches use. All else is taken from the first, since
+/// temporaries may differ.
+fn used(changes: &[Change], both: &[Vec<Vec<u8>>; 2], code: &Code<'_>) -> Option<Change> {
+    changes.first()?;
+    let mut changed = both[0].clone();
+    for &Change { argument, size, offset, .. } in changes {
+        let word = offset..size.min(offset + 8);
+        changed[argument][word.clone()].copy_from_slice(&both[1][argument][word]);
+    }
+    let (argument, byte) = code.used_difference([&both[0], &changed])?;
+    changes.iter().find(|it| (it.argument, it.offset) == (argument, byte / 8 * 8)).copied()
 }
 
 /// Whether it is a kernel of Warp's or CuPy's, whose structs have no unset bytes but those that a
@@ -118,7 +134,7 @@ fn is_certain(signature: &Signature<'_>, change: &Change, places: &Places<'_>) -
 
 /// Whether a small argument of any type has changed in more than padding. Each half of a struct of
 /// 2, 4 or 8 bytes begins with a field, while one of a single byte may be empty.
-fn is_number(size: usize, both: [u64; 2]) -> bool {
+pub(super) fn is_number(size: usize, both: [u64; 2]) -> bool {
     let differs = |at: usize| (both[0] ^ both[1]).to_le_bytes()[at] != 0;
     // Such as 0.5 and 0.25, which differ only in their last bytes.
     let is_round = |word: &u64| {

@@ -2,6 +2,7 @@
 //! graph would freeze.
 
 mod arguments;
+mod code;
 mod guess;
 mod pinned;
 mod places;
@@ -10,15 +11,14 @@ mod signature;
 use std::ops::Range;
 use std::sync::Arc;
 
-use graphloop_driver::{Address, CopyNode, FillNode, KernelNode, Node, NodeKind, RawFunction};
-use graphloop_ptx::Byte;
-use rustc_hash::FxHashMap;
+use graphloop_driver::{Address, CopyNode, FillNode, KernelNode, Node, NodeKind};
 
 use super::launched::arguments;
 use crate::location::Location;
 use crate::program::{Construct, Guardable, Item, Segment, words};
-use crate::{Device, Error, Kernel, Result, Warning};
+use crate::{Device, Error, Result, Warning};
 use arguments::Verdict;
+use code::{Code, Usage};
 use places::{Pair, Places};
 use signature::Signature;
 
@@ -28,7 +28,8 @@ const REMEDY: &str = "A graph repeats one recording, so what the host changes fr
     such as an optimizer's, warm up before recording. If either recording would do for every pass, \
     turn the option `check` off.";
 const IF_A_FIELD: &str = "If the host changes that from pass to pass, the graph has frozen it: keep \
-    it on the device. If it is padding, an unused member or another thread's doing, all is well.";
+    it on the device. If it is padding, an unused member or another thread's doing, all is well. \
+    With a kernel's PTX, graphloop can usually tell.";
 
 /// One recording of a body.
 pub(super) struct Take {
@@ -49,6 +50,23 @@ impl Take {
         pinned::uploads(device, &items, &mut uploads)?;
         Ok(Self { items, temporaries, uploads })
     }
+
+    /// The address and the two values of a number that both upload, and that has changed.
+    pub fn rewritten_number(&self, next: &Self) -> Option<(Address, [String; 2])> {
+        self.uploads.iter().zip(&next.uploads).find_map(|((at, one), (next_at, other))| {
+            let both = [words(one).next()?, words(other).next()?];
+            let has_changed = at == next_at && one != other && one.len() <= 8;
+            (has_changed && arguments::is_number(one.len(), both))
+                .then(|| (*at, guess::show(both, one.len())))
+        })
+    }
+
+    /// Whether what it uploads is still as it left it.
+    pub fn uploads_stand(&self, device: &Device) -> Result<bool> {
+        let mut now = Vec::new();
+        pinned::uploads(device, &self.items, &mut now)?;
+        Ok(now == self.uploads)
+    }
 }
 
 /// Fails with the first certain difference. One that unset bytes could explain is only a warning,
@@ -59,7 +77,7 @@ pub(super) fn require_same(
     location: &Location,
 ) -> Result<Option<Warning>> {
     let places = Places::new(device, takes.map(|take| &*take.temporaries));
-    let mut comparer = Comparer { device, places, usage: FxHashMap::default(), doubt: None };
+    let mut comparer = Comparer { device, places, usage: Usage::default(), doubt: None };
     device.relaxed(|| comparer.items(takes.map(|take| &*take.items)))?;
     let mut uploads = takes[0].uploads.iter().zip(&takes[1].uploads);
     let rewritten = uploads.find(|(one, other)| one.0 == other.0 && one.1 != other.1);
@@ -67,6 +85,10 @@ pub(super) fn require_same(
         format!("{TWICE}: the pinned memory at {address:#x}, which it uploads, has changed")
     }));
     Ok(doubt.map(|cause| Warning::new(location, cause, IF_A_FIELD)))
+}
+
+pub(super) fn refuse_rewritten<T>((address, both): (Address, [String; 2])) -> Result<T> {
+    differs(format!("the number that it uploads from {address:#x}"), both)
 }
 
 const TWICE: &str = "the body was recorded twice, and the two differ";
@@ -87,8 +109,7 @@ fn same<T: PartialEq + std::fmt::Debug>(what: impl Fn() -> String, both: [T; 2])
 struct Comparer<'a> {
     device: &'a Device,
     places: Places<'a>,
-    /// What the PTX of kernels tells of their arguments' bytes.
-    usage: FxHashMap<RawFunction, Option<Vec<Vec<Byte>>>>,
+    usage: Usage,
     /// The first difference that is not certain.
     doubt: Option<String>,
 }
@@ -291,12 +312,8 @@ impl Comparer<'_> {
         let is_whole = ours.is_some() && !Location::is_foreign();
         let sizes: Vec<_> = first.iter().map(Vec::len).collect();
         let signature = Signature::new(&symbol, &sizes, is_whole);
-        let read = |kernel: Kernel| graphloop_ptx::argument_bytes(kernel.ptx()?.text()?, &symbol);
-        let mut usage = || {
-            let kernel = || ours.cloned().or_else(|| device.adopted(node.raw, function));
-            self.usage.entry(function).or_insert_with(|| read(kernel()?)).clone()
-        };
-        let verdict = arguments::compare(&signature, [first, second], &self.places, &mut usage)?;
+        let mut code = Code { device, ours, node, launch, symbol: &symbol, usage: &mut self.usage };
+        let verdict = arguments::compare(&signature, [first, second], &self.places, &mut code)?;
         let (Verdict::Doubtful(change) | Verdict::Changed(change)) = verdict else { return Ok(()) };
         let within =
             if change.size > 8 { format!(", at byte {},", change.offset) } else { "".into() };

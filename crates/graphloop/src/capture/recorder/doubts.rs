@@ -6,6 +6,8 @@ use crate::program::{Head, Item};
 use crate::{Error, Result, Warning};
 
 const ANOTHER_STREAM: &str = "Check that the body enqueues its work on the stream being captured.";
+const UNLESS_MEANT: &str = "Have the body enqueue its work on the stream being captured. If it is \
+    meant to do nothing, turn the option `check` off.";
 const WRITE_IT: &str = "A condition names memory: an expression that made it is not run again. Have \
     the body store the new value there. For a fixed number of passes, compare the loop's counter.";
 
@@ -30,6 +32,9 @@ impl Recorder {
         if body.is_empty() || only_counts {
             let cause = "the loop's body is empty: work that it gave to another stream ran once, \
                          just now, and is missing from the graph";
+            if self.checks_loops() && limits.cap != Some(1) {
+                return Err(Error::capture(cause).remedy(UNLESS_MEANT));
+            }
             self.warn(Warning::new(&head.location, cause, ANOTHER_STREAM));
         } else if let Some(stale) = stale::find(self.stream.device(), &head.condition, body)? {
             let cause = match stale {

@@ -1,13 +1,19 @@
 //! Recording each loop's body twice, for [`Options::check`](crate::Options::check).
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use graphloop_driver::Address;
 
 use super::Recorder;
 use crate::Result;
-use crate::capture::check::{Take, require_same};
+use crate::capture::check::{Take, refuse_rewritten, require_same};
 use crate::program::{Head, Item};
+
+/// A number in pinned memory is the body's own once it has changed in this many calls in a row, and
+/// stood still after each.
+const REWRITES: u32 = 3;
+const QUIET: Duration = Duration::from_millis(25);
 
 /// One more recording of a loop's body, which a binding asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,20 +72,41 @@ impl Recorder {
         // A failure or a panic ends the recording, so nothing needs this flag cleared then.
         self.state.lock().checking.is_repeating = true;
         let (mut wanted, mut doubts) = (Some(Again::Compared), None);
+        let mut rewrites = 0;
         while let Some(again) = wanted {
+            let began = Instant::now();
             let next = self.take(head, record)?;
+            let asked = self.state.lock().checking.again.take();
+            rewrites = match last.rewritten_number(&next) {
+                Some(number) if self.stands_still(&next, began.elapsed())? => match rewrites + 1 {
+                    REWRITES => {
+                        return refuse_rewritten(number)
+                            .map_err(|error| error.within([head.name()]));
+                    }
+                    more => more,
+                },
+                _ => 0,
+            };
             if again == Again::Compared {
                 let doubt = require_same(self.stream.device(), [&last, &next], &head.location);
                 if let Some(warning) = doubt.map_err(|error| error.within([head.name()]))? {
                     doubts.get_or_insert(warning.within([head.name()]));
                 }
             }
-            (last, wanted) = (next, self.state.lock().checking.again.take());
+            (last, wanted) =
+                (next, asked.or((rewrites > 0 && again == Again::Compared).then_some(again)));
         }
         self.state.lock().checking.is_repeating = false;
         doubts.into_iter().for_each(|warning| self.warn(warning));
         // The names that the body has bound now hold the last recording's results.
         Ok(last.items)
+    }
+
+    /// Whether a body's uploads stay as they are for longer than it took, so that it is not another
+    /// thread or the device that writes them.
+    fn stands_still(&self, take: &Take, took: Duration) -> Result<bool> {
+        std::thread::sleep(QUIET + (4 * took).min(20 * QUIET));
+        take.uploads_stand(self.stream.device())
     }
 
     fn take(&self, head: &Head, record: &mut dyn FnMut() -> Result<()>) -> Result<Take> {

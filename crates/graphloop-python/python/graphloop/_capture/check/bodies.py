@@ -21,6 +21,7 @@ _IN_PLACE = (
     "`wp.copy(x, ...)` in Warp."
 )
 _IF_SKIPPED = f"{_IN_PLACE} If nothing reads the old array, set the name to None before the body."
+_IF_NO_PASS = f"{_IF_SKIPPED} If the loop always makes a pass, use capture_do_while."
 _ON_DEVICE = (
     "A graph repeats one recording, so Python would not change it again. Keep it in a device array "
     "and update that in place, or use the loop's pass_counter. If no pass depends on it, record "
@@ -34,13 +35,13 @@ def _is_on(scope: Scope) -> bool:
     return scope.is_recording and not scope.is_repeating and _native.checks_loops(scope.stream)
 
 
-def _refuse_skipped(watch: Watch, rebindings: list[Rebinding]) -> None:
+def _refuse_skipped(watch: Watch, rebindings: list[Rebinding], remedy: str = _IF_SKIPPED) -> None:
     if rebindings:
         cause = (
             f"the body rebinds {watch.listed([it.path for it in rebindings])} to another array, "
             "which stays unwritten in a launch that skips the body"
         )
-        fail(CaptureError, cause, _IF_SKIPPED)
+        fail(CaptureError, cause, remedy)
 
 
 def call_arm(scope: Scope, body: object, kwargs: dict[str, Any], run: Callable[[], None]) -> None:
@@ -180,11 +181,8 @@ class _Loop:
         tested = {address_of(array) for array in self._tested} if rebindings else set()
         if stale := [it.path for it in rebindings if address_of(it.old) in tested]:
             self._fail(stale, "the loop would go on testing the old one")
-        if self._may_skip and rebindings:
-            # An older array is left over from a warm-up. One of this recording is a first value.
-            own = self._scope.memory.owned()
-            at = [(it, Addresses([address_of(it.old) or 0])) for it in rebindings]
-            _refuse_skipped(self._watch, [it for it, old in at if any(map(old.meet, own))])
+        if self._may_skip:
+            _refuse_skipped(self._watch, rebindings, _IF_NO_PASS)
 
     def _exchanged(self, rebindings: list[Rebinding], before: Reach) -> list[int]:
         """The names that have gone to an array which another name held, as in a swap."""
