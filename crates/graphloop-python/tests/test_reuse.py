@@ -108,7 +108,7 @@ def test_a_first_value_of_the_recordings_own_cannot_be_rebound_by_a_loop_that_ma
     named = {}
     with pytest.raises(gl.CaptureError, match="skips the body"), lib.capture():
         named["r"] = lib.ints(1, 1)
-        repeat(lambda: named.update(r=lib.ints(1, 2)))
+        gl.capture_while(np.ones(1, bool), lambda: named.update(r=lib.ints(1, 2)), max_iterations=4)
 
 
 @pytest.mark.parametrize("leaves_a_result", [False, True])

@@ -30,7 +30,11 @@ KINDS = {
 def test_a_stream_that_was_not_forked_is_refused(kind):
     x, _, current, block, _ = KINDS[kind]()
     before = current()
-    with pytest.raises(gl.CaptureError, match="missing from the graph") as raised, gl.capture(), block():
+    with (
+        pytest.raises(gl.CaptureError, match="missing from the graph") as raised,
+        gl.capture(),
+        block(),
+    ):
         x += 1
     assert raised.value.location[0] == __file__ and current() == before
     with gl.capture(check=False), block():
