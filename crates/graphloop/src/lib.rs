@@ -87,7 +87,3 @@ pub use warning::{Warning, set_warning_handler};
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]
 struct Guide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/footprints.md")]
-struct Footprints;

@@ -1,4 +1,4 @@
-//! One suite for every backend, profile and lowering. `docs/drivers.md` says how to run it.
+//! One suite for every backend, profile and lowering. `CONTRIBUTING.md` says how to run it.
 //!
 //! Cancels, lifetimes, memory use and failures are in `tests/failures`, on the same targets.
 
