@@ -85,13 +85,15 @@ pub fn embed(
     py: Python<'_>,
     outer: &Stream,
     side: Option<&Stream>,
+    may_upload: bool,
     check: bool,
     body: Py<PyAny>,
 ) -> PyResult<()> {
     Callbacks::library(py, |callbacks| {
         let side = side.map(|side| &*side.inner);
         let record = |_: &_| callbacks.enter(|py| body.call0(py).map(drop));
-        internal::embed(&outer.inner, side, &graphloop::Options::new().check(check), record)
+        let options = graphloop::Options::new().check(check);
+        internal::embed(&outer.inner, side, may_upload, &options, record)
     })
 }
 

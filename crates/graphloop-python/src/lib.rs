@@ -8,6 +8,7 @@ mod adoption;
 mod allocations;
 mod append;
 mod array;
+mod bookmark;
 mod calls;
 mod cancel;
 mod capture;
@@ -44,6 +45,7 @@ mod _native {
         adoption::{ForeignModule, Kernel, same_code},
         allocations::Allocations,
         append::{append_graph, join_forks},
+        bookmark::Bookmark,
         calls::call,
         cancel::Cancel,
         capture::{

@@ -121,6 +121,8 @@ pub struct Numbers<'a> {
     seeds: Vec<(Node, Term<'a>)>,
     pub loads: Vec<Transfer>,
     pub stores: Vec<Transfer>,
+    /// Values that may be negative, or less than a pointer that they are made from.
+    pub signed: Vec<Node>,
     cells: HashMap<Cell, Node>,
 }
 
@@ -137,15 +139,26 @@ impl<'a> Numbers<'a> {
         self.seeds.push((node, Term::of(Some(Factor::Variable(name)), 1)));
     }
 
-    /// Where the `addresses`, each with whether it is written, may lead. `flow` has been solved.
-    /// `parameters` are the kernel's, with their sizes.
+    /// For each of `count` nodes, whether a signed value enters it.
+    pub fn reached_by_signed(&self, count: usize) -> Vec<bool> {
+        let mut targets = vec![Vec::new(); count];
+        self.links.iter().for_each(|&(from, _, to)| targets[from].push(to));
+        let (mut reached, mut ahead) = (vec![false; count], self.signed.clone());
+        while let Some(node) = ahead.pop() {
+            if !std::mem::replace(&mut reached[node], true) {
+                ahead.extend(&targets[node]);
+            }
+        }
+        reached
+    }
+
+    /// Where the `addresses`, each with whether it is written, may lead, once memory is linked.
     pub fn detours(
-        mut self,
-        flow: &mut Flow,
+        self,
+        flow: &Flow,
         parameters: &[(Object, usize)],
         addresses: &[(Node, bool)],
     ) -> Vec<Detour> {
-        self.link_memory(flow, parameters);
         let reached = self.reached(flow.len(), addresses);
         let terms = self.terms(&reached);
         let mut found = BTreeSet::new();
@@ -174,7 +187,8 @@ impl<'a> Numbers<'a> {
     }
 
     /// Links what is stored in the thread's own memory, or passed to the kernel, to what is loaded.
-    fn link_memory(&mut self, flow: &mut Flow, parameters: &[(Object, usize)]) {
+    /// `flow` has been solved. `parameters` are the kernel's, with their sizes.
+    pub fn link_memory(&mut self, flow: &mut Flow, parameters: &[(Object, usize)]) {
         let cells = |flow: &mut Flow, it: &Transfer, of_slot: fn(Object, bool) -> Cell, is_load| {
             let (is_wide, other) =
                 (it.bytes == 8, if is_load { Cell::All } else { Cell::Scattered });
@@ -209,7 +223,11 @@ impl<'a> Numbers<'a> {
                 Place::At(object, _) | Place::Within(object) => Some(flow.frames.root(object)),
                 Place::Nowhere | Place::Anywhere => None,
             };
-            match (root, root.and_then(|root| indices.get(&root)), place) {
+            let parameter = root.and_then(|root| indices.get(&root));
+            if parameter.is_none() || !flow.value(load.address).marks.is_empty() {
+                self.signed.push(load.value);
+            }
+            match (root, parameter, place) {
                 (None, ..) => self.constant(load.value, 1),
                 (_, Some(&index), Place::At(_, offset @ 0..)) => {
                     self.seeds.push((load.value, field(index, offset as usize)));

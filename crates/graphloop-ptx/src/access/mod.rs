@@ -83,6 +83,9 @@ pub struct Use {
     pub writes: bool,
     /// How it enters those addresses.
     pub role: Role,
+    /// Whether such an address may lie before it, other than by a [`Detour`]. If not, the value is
+    /// no pointer to the end of an allocation.
+    pub looks_back: bool,
 }
 
 /// A value that a kernel starts with.

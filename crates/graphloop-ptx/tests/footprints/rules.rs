@@ -34,6 +34,38 @@ fn each_kind_of_access_counts() {
 }
 
 #[test]
+fn only_a_negative_or_unknown_offset_looks_back_from_a_pointer() {
+    let looks_back = |index: &str, offset: i32| {
+        let body = format!(
+            "mov.u32 %r1, %tid.x; {index} mul.wide.s32 %rd1, %r1, 4; add.s64 %rd2, %a, %rd1;
+             st.global.u32 [%rd2+{offset}], 1; st.global.u32 [%c], 1;"
+        );
+        let uses = analyse(VARIABLES, &body).unwrap().uses;
+        assert!(!uses.last().unwrap().looks_back, "{body}");
+        uses[0].looks_back
+    };
+    for index in ["", "mad.lo.s32 %r1, %ctaid.x, %ntid.x, %r1;", "and.b32 %r1, %r1, 31;"] {
+        assert_eq!([0, 8, -4].map(|offset| looks_back(index, offset)), [false, false, true]);
+    }
+    for index in [
+        "add.s32 %r1, %r1, -1;",
+        "add.u32 %r1, %r1, 0xffffffff;",
+        "sub.s32 %r1, %r1, %ntid.x;",
+        "not.b32 %r1, %r1;",
+        "cvt.s32.s8 %r1, %r1;",
+        "cvt.rzi.s32.f32 %r1, %r2;",
+        "selp.b32 %r1, %r1, -1, %p;",
+        "ld.global.u32 %r1, [%b];",
+        "ld.shared.u32 %r1, [tile];",
+        "st.local.u32 [stack], -1; ld.local.u32 %r1, [stack];",
+        "and.b64 %a, %a, -1024;",
+        "add.s64 %a, %a, -4;",
+    ] {
+        assert!(looks_back(index, 0), "{index}");
+    }
+}
+
+#[test]
 fn variables_count_but_tables_and_shared_memory_do_not() {
     proved("ld.const.u32 %r1, [knob]; mov.u64 %rd1, state+4; st.u32 [%rd1], %r1;", "rknob Wstate");
     proved("ld.global.u8 %r1, [$str+1]; st.volatile.shared.u32 [%r2], %r1;", "");

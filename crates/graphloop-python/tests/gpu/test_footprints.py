@@ -1,5 +1,6 @@
 """What is proved of the frameworks' kernels and memory, as `explain` tells it."""
 
+import itertools
 import re
 
 import numpy as np
@@ -54,6 +55,33 @@ def test_cupy_kernels_on_managed_memory_keep_their_order(allocator, depth, words
     assert found == depth and words in plan, plan
 
 
+@pytest.mark.parametrize(("index", "depth"), [("threadIdx.x", 1), ("-1 - (int)threadIdx.x", 6)])
+def test_earlier_cupy_arrays_are_apart_unless_a_pointer_may_be_an_end(index, depth):
+    cp = pytest.importorskip("cupy", reason="cupy is not installed")
+    kernel = cp.RawKernel(f'extern "C" __global__ void bump(int* x) {{ ++x[{index}]; }}', "bump")
+    with cp.cuda.using_allocator(cp.cuda.MemoryPool().malloc):
+        cp.empty(7 * 128, cp.int32)
+        arrays = [cp.zeros(128, cp.int32) for _ in range(7)]
+    assert all(a.data.ptr + a.nbytes == b.data.ptr for a, b in itertools.pairwise(arrays))
+    gl.make_guardable(kernel)
+    with gl.capture() as graph:
+        for array in arrays[1:]:
+            kernel((1,), (128,), (array,))
+    found, plan = settled(graph)
+    assert found == depth, plan
+
+
+def test_small_tensors_that_warp_arrays_wrap_are_apart():
+    wp = pytest.importorskip("warp", reason="warp is not installed")
+    torch = pytest.importorskip("torch", reason="torch is not installed")
+    from graphloop.bench.warp_cases import SIZE, shift
+
+    source, *targets = (wp.from_torch(torch.zeros(SIZE, device="cuda")) for _ in range(7))
+    torch.cuda.synchronize()
+    depth, plan = settled_in_warp(lambda: [wp.launch(shift, SIZE, [source, to]) for to in targets])
+    assert depth == 1, plan
+
+
 def test_warp_arrays_that_lie_end_to_end_are_apart_and_fills_are_known():
     wp = pytest.importorskip("warp", reason="warp is not installed")
     from graphloop.bench.warp_cases import SIZE, shift
@@ -71,7 +99,7 @@ def test_warp_arrays_that_lie_end_to_end_are_apart_and_fills_are_known():
             array[1:4].fill_(value)
 
     depth, plan = settled_in_warp(step)
-    assert depth == 2 and "keeps its place" not in plan, plan
+    assert depth == 2 and " order, since" not in plan, plan
     for array, value in filled:
         assert np.all(array.numpy()[1:4] == value) and not array.numpy()[::4].any()
 
@@ -82,7 +110,7 @@ def test_every_kernel_of_mujoco_warp_is_proved(solver):
     from graphloop.bench.warp_programs import _humanoid
 
     depth, plan = settled_in_warp(_humanoid(2, solver).step)
-    assert depth < 30 and "keeps its place" not in plan, plan
+    assert depth < 30 and " order, since" not in plan, plan
 
 
 def test_triton_kernels_on_tensors_of_one_segment_are_apart_but_not_on_views():

@@ -112,7 +112,8 @@ impl Stream {
     }
 
     /// Makes a finished graph, as it is now, part of the capture: its loops appear in the outer
-    /// graph's reports. Outside a capture it is launched.
+    /// graph's reports. Into a capture that other code began it brings its tuned plan, as far as
+    /// that can be had there. Outside a capture it is launched.
     ///
     /// # Errors
     ///
@@ -124,17 +125,19 @@ impl Stream {
         match recording::blame("insert", &location, || self.mode())? {
             Mode::Direct => graph.launch(self).map(drop),
             Mode::Foreign => {
-                foreign::embed(self, None, &Options::new(), &location, &mut |s| s.insert(graph))
+                let mut insert = |stream: &Self| stream.insert(graph);
+                foreign::embed(self, None, true, &Options::new(), &location, &mut insert)
             }
             Mode::Recording(recorder) => recorder.attempt(&location, || {
                 self.device().check_same("the graph", graph.device())?;
-                let program = graph.program();
+                let (program, handover) = graph.hand_over();
                 let items = program.tree()?;
                 if let Some(why) = standalone(&items) {
                     return Err(Error::unsupported(format!("the graph cannot be reused: {why}"))
                         .remedy("Record its work again in this capture."));
                 }
                 recorder.keep(Arc::new(Lent::new(program)));
+                recorder.note_insertion(handover);
                 recorder.splice(&items, &location)
             }),
         }
@@ -171,7 +174,7 @@ impl Stream {
                 let mut once =
                     |s: &Stream| head.take().map_or(Ok(None), |head| s.control(head, arms));
                 let mut record = |s: &Stream| once(s).map(drop);
-                return foreign::embed(self, None, &Options::new(), &location, &mut record)
+                return foreign::embed(self, None, true, &Options::new(), &location, &mut record)
                     .map(|()| None);
             }
         };

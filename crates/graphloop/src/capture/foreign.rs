@@ -9,10 +9,12 @@ use crate::{Error, Options, Result, Stream, run};
 /// Records `body` and adds it to the capture that `outer` is in.
 ///
 /// It is recorded on `side` if there is one. Otherwise the outer capture is ended and then resumed,
-/// so that `body` can use `outer` itself; that gives the capture a new id.
+/// so that `body` can use `outer` itself; that gives the capture a new id. `may_upload` is false
+/// if the capture's owner is known never to upload its graph before a launch.
 pub(crate) fn embed(
     outer: &Stream,
     side: Option<&Stream>,
+    may_upload: bool,
     options: &Options,
     location: &Location,
     body: &mut dyn FnMut(&Stream) -> Result<()>,
@@ -28,11 +30,15 @@ pub(crate) fn embed(
             device.check_same("the side stream", stream.device())?;
             let capture = stream.begin_capture(options)?.record(&mut *body, location)?;
             let check_uploads = capture.check_of_uploads();
+            let handover = capture.recorder.sole_insertion();
             let program = capture.end(location)?;
-            check_uploads(&program).map(|()| program)
+            check_uploads(&program).map(|()| (program, handover))
         };
         let before: Vec<_> = frontier.iter().map(|dependency| dependency.node).collect();
-        let add = |program| device.relaxed(|| run::embed(device, program, options, graph, &before));
+        let place = run::Outer { graph, after: &before, may_upload };
+        let add = |(program, handover)| {
+            device.relaxed(|| run::embed(device, program, options, handover, place))
+        };
 
         if let Some(side) = side {
             let program = record_on(side)?;

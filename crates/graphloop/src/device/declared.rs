@@ -126,6 +126,7 @@ impl Device {
             accesses.iter().try_for_each(|access| access.check(sizes))?;
         }
         let uses = accesses.iter().map(|&Access { argument: index, offset, writes }| Use {
+            looks_back: true,
             origin: Origin::Argument { index, offset },
             writes,
             role: Role::Base,

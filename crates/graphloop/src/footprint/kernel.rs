@@ -88,9 +88,9 @@ struct Launched<'a> {
 impl Launched<'_> {
     fn resolve(&self, uses: &[Use], detours: &[Detour]) -> Proof {
         let mut ranges = Ranges::default();
-        for Use { origin, writes, role } in uses {
-            let found = self.allocations(origin, *role)?;
-            if *writes { &mut ranges.writes } else { &mut ranges.reads }.extend(found);
+        for used in uses {
+            let found = self.allocations(used)?;
+            if used.writes { &mut ranges.writes } else { &mut ranges.reads }.extend(found);
         }
         // Warp's language has no way out of an array.
         for detour in detours.iter().filter(|detour| !self.is_array(&detour.base)) {
@@ -105,14 +105,17 @@ impl Launched<'_> {
             if self.arguments.get(index).map(Vec::len) == self.array_bytes)
     }
 
-    fn allocations(&self, origin: &Origin, role: Role) -> Proof<Vec<Range<Address>>> {
+    fn allocations(&self, used: &Use) -> Proof<Vec<Range<Address>>> {
+        let &Use { ref origin, role, looks_back, .. } = used;
         let (memory, value) = (self.memory, self.value(origin)?);
         let &Origin::Argument { index, .. } = origin else {
             return Ok(vec![memory.variable(value)?]);
         };
         let value = value.start;
-        let found =
-            if self.is_array(origin) { memory.holding(value) } else { memory.around(value) }?;
+        let mut found = memory.holding(value)?;
+        if !self.is_array(origin) && (looks_back || found.is_empty()) {
+            found = memory.around(value)?;
+        }
         if found.is_empty() && !is_mere_number(value, role) {
             return Err(Unproved::Because(format!(
                 "makes an address from argument {index}, which is in no allocation"

@@ -143,14 +143,16 @@ pub fn captured(stream: &Stream) -> Result<Captured> {
 
 /// Records `body` and adds it to the capture that other code began on `outer`: on `side` if there
 /// is one, and otherwise on `outer`, whose capture is ended meanwhile and resumed under a new id.
+/// `may_upload` is false if that code is known never to upload its graph before a launch.
 #[track_caller]
 pub fn embed(
     outer: &Stream,
     side: Option<&Stream>,
+    may_upload: bool,
     options: &Options,
     mut body: impl FnMut(&Stream) -> Result<()>,
 ) -> Result<()> {
-    foreign::embed(outer, side, options, &Location::caller(), &mut body)
+    foreign::embed(outer, side, may_upload, options, &Location::caller(), &mut body)
 }
 
 /// Launches a graph, with each of its pieces enqueued through `enqueue`.

@@ -26,6 +26,10 @@ enum Goal<'a> {
     Prefer(Lowering, FirstStretch),
     /// These, or nothing.
     Keep(&'a Choices),
+    /// These where they can be had, and safe ones elsewhere.
+    Follow(&'a Choices),
+    /// One conditional node for each construct where that can be had, and safe shapes elsewhere.
+    Plainest,
 }
 
 /// Whether a loop that repeats may have a stretch before its repeater.
@@ -55,6 +59,17 @@ impl Planner<'_> {
     /// The same shapes for a new recording, if it can have them.
     pub fn keep(&self, choices: &Choices) -> Option<Choices> {
         self.plan(&Learnt::default(), Goal::Keep(choices)).ok()
+    }
+
+    /// The plan that is nearest to one that was made for a graph of its own.
+    pub fn follow(&self, choices: &Choices) -> Result<Choices> {
+        self.plan(&Learnt::default(), Goal::Follow(choices))
+    }
+
+    /// The plan that changes nothing: the recorded nodes in their order, and no unrolling.
+    pub fn as_recorded(&self) -> Result<Choices> {
+        let plan = self.plan(&Learnt::default(), Goal::Plainest)?;
+        Ok(Choices { early_everywhere: false, free_order: false, ..plan })
     }
 
     /// The plans that may be worth timing, given real launches.
@@ -89,16 +104,21 @@ impl Planner<'_> {
         let mut choices = Vec::with_capacity(sites.len());
         for id in (0..sites.len()).rev() {
             let chooser = Chooser::new(self, id, &planned, learnt, budget);
+            let or_safe = |_| chooser.choose(Lowering::Auto, FirstStretch::Allowed);
             let choice = match goal {
                 Goal::Prefer(lowering, first) => chooser.choose(lowering, first),
                 Goal::Keep(choices) => chooser.keep(&choices.sites[id]),
+                Goal::Follow(choices) => chooser.keep(&choices.sites[id]).or_else(or_safe),
+                Goal::Plainest => chooser.plainest().or_else(or_safe),
             };
             let choice = choice.map_err(|error| self.outline.blame(id, "planning", error))?;
             planned[id] = chooser.outcome(choice.shape);
             choices.push(choice);
         }
         choices.reverse();
-        if let Goal::Keep(&Choices { early_everywhere, free_order, .. }) = goal {
+        if let Goal::Keep(&Choices { early_everywhere, free_order, .. })
+        | Goal::Follow(&Choices { early_everywhere, free_order, .. }) = goal
+        {
             return Ok(Choices { sites: choices, early_everywhere, free_order });
         }
         let early_everywhere = match self.options.lowering {
@@ -151,6 +171,11 @@ impl<'a> Chooser<'a> {
     fn keep(&self, choice: &Choice) -> Result<Choice> {
         self.planner.permits(&self.contents, choice.shape).map_err(Error::unsupported)?;
         Ok(choice.clone())
+    }
+
+    fn plainest(&self) -> Result<Choice> {
+        let shape = self.shapes(Lowering::Native)[0];
+        self.keep(&Choice { shape, reason: "no other form was faster".into() })
     }
 
     fn choose(&self, preferred: Lowering, first: FirstStretch) -> Result<Choice> {

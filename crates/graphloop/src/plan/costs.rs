@@ -11,6 +11,8 @@ use crate::program::{Guardable, Item, Outline, Work, segments};
 pub(crate) const SMALL_WAVES: f64 = 1.0;
 
 pub(crate) const LAUNCH: f64 = 12.0;
+/// The host's time in a launch for each chain of nodes that runs beside the others.
+pub(crate) const CHAIN: f64 = 1.1;
 const KERNEL: f64 = 1.25;
 const EARLY_KERNEL: f64 = 0.8;
 const GUARD_READ: f64 = 0.2;

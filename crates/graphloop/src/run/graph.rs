@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use super::embed::Handover;
 use super::input::PlanInput;
 use super::instance::Instance;
 use super::queue::Queue;
 use crate::device::{Lane, Wait};
+use crate::options::Dataflow;
+use crate::plan::Choices;
 use crate::program::Program;
 use crate::schedule::Levels;
 use crate::trace::stage;
@@ -166,6 +169,19 @@ impl Graph {
 
     pub(crate) fn program(&self) -> Arc<Program> {
         self.0.state().instance.input.program.clone()
+    }
+
+    /// The program, and what a graph that other code launches takes over with it.
+    pub(crate) fn hand_over(&self) -> (Arc<Program>, Handover) {
+        let Instance { input, current, tuner, .. } = &self.0.state().instance;
+        let is_plain = current.schedule.is_plain();
+        let choices = if is_plain { Choices::default() } else { current.schedule.choices.clone() };
+        let handover = Handover {
+            choices,
+            is_settled: !tuner.is_active(),
+            may_free: input.options.dataflow != Dataflow::Never,
+        };
+        (input.program.clone(), handover)
     }
 
     /// The program, its plan and the last report, with no update between them.

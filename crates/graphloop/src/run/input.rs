@@ -9,7 +9,7 @@ use crate::options::Dataflow;
 use crate::plan::costs::SMALL_WAVES;
 use crate::plan::{Choices, Learnt, Planner, Refusal};
 use crate::program::{Outline, Program};
-use crate::schedule::{self, Schedule};
+use crate::schedule::{self, Field, Schedule};
 use crate::trace::stage;
 use crate::{Device, Kernel, Lowering, Options, Result};
 
@@ -122,7 +122,7 @@ impl PlanInput {
         Schedule::new(&self.program.body, &self.planner(), choices)
     }
 
-    pub fn rivals(&self, current: &Schedule, learnt: &Learnt) -> Result<Vec<Schedule>> {
+    pub fn rivals(&self, current: &Schedule, learnt: &Learnt) -> Result<Field> {
         schedule::rivals(&self.program.body, &self.planner(), current, learnt)
     }
 

@@ -16,7 +16,7 @@ mod tune;
 mod turn;
 
 pub use cancel::Cancel;
-pub(crate) use embed::embed;
+pub(crate) use embed::{Handover, Outer, embed};
 pub use graph::{Graph, Update};
 pub use launch::{LaunchOptions, Run};
 pub use report::{BranchReport, LoopReport, Report, Stop};

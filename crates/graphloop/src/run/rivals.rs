@@ -30,6 +30,8 @@ pub(super) enum Twins {
 #[derive(Default)]
 pub(super) struct Built {
     pub rivals: Vec<Executable>,
+    /// Whether the first of them is the graph as it was recorded. If not, the current plan is.
+    pub has_recorded: bool,
     /// What freeing the order gives.
     pub order: Option<String>,
     /// `Now` if twins were put off, so that another race is due after this one.
@@ -98,22 +100,29 @@ fn build(
     };
     let plan = || unless_exiting(plan).unwrap_or(Ok(None));
 
-    let Some((mut input, mut schedules)) = plan()? else { return Ok(Built::default()) };
+    let whole = input;
+    let Some((mut input, mut field)) = plan()? else { return Ok(Built::default()) };
     let (unmade, mut built) = (input.unmade_twins(), Built::default());
     if !unmade.is_empty() {
-        let gains_at_once = schedules.iter().any(|rival| rival.choices.free_order);
+        let gains_at_once = field.others.iter().any(|rival| rival.choices.free_order);
         if gains_at_once && twins == Twins::IfNothingElse {
             built.twins = Twins::Now;
         } else {
             input.device.note_background(input.device.make_twins_aside(&unmade, &is_wanted));
             let Some(with_twins) = plan()? else { return Ok(built) };
-            (input, schedules) = with_twins;
+            (input, field) = with_twins;
         }
     }
     let (items, outline) = (input.program.items(), &input.outline);
     built.order = footprints.then(|| describe_order(items, outline, &current.choices));
-    for schedule in schedules.into_iter().take_while(|_| is_wanted()) {
+    let plain = whole.program.plain();
+    if plain.is_some() {
+        field.recorded = field.recorded.map(|copy| whole.schedule(copy.choices)).transpose()?;
+    }
+    built.has_recorded = field.recorded.is_some();
+    for schedule in field.recorded.into_iter().chain(field.others).take_while(|_| is_wanted()) {
         if input.device.await_places(Executable::streams(&schedule, outline), || !is_wanted())? {
+            let _reading = plain.filter(|_| schedule.is_plain()).map(|it| it.reading.lock());
             let rival = unless_exiting(|| input.device.relaxed(|| input.build(schedule)));
             built.rivals.extend(rival.transpose()?);
         }

@@ -74,7 +74,7 @@ impl Tuner {
         }
     }
 
-    fn is_active(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         !matches!(self.stage, Stage::Tuned(_) | Stage::Off(_))
     }
 
@@ -227,14 +227,14 @@ impl Tuner {
                         none if none.is_empty() => {
                             self.after_race(input, "tuned: no other plan was worth timing".into())
                         }
-                        rivals => Stage::Racing(Box::new(Race::new(rivals))),
+                        rivals => Stage::Racing(Box::new(Race::new(rivals, built.has_recorded))),
                     })
                 }
             },
             Stage::Racing(race) => {
                 let summary = device.relaxed(|| race.advance(input, current))?;
                 if summary.is_some() {
-                    self.plain = race.take_plain().or(self.plain.take());
+                    self.plain = race.take_plain();
                 }
                 summary.map(|summary| self.after_race(input, summary))
             }

@@ -23,9 +23,10 @@ pub(crate) use node::{
     Action, Control, Form, Guard, Job, Mask, Nested, Node, Origin, Runner, Steered, Timing, Wanted,
     Whole,
 };
+pub(crate) use price::price;
 pub(crate) use print::print;
 pub(crate) use region::Region;
-pub(crate) use rivals::rivals;
+pub(crate) use rivals::{Field, rivals};
 pub(crate) use width::{Levels, describe_order};
 
 use crate::plan::{Choices, Planner};

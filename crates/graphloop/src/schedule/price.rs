@@ -7,7 +7,7 @@ use crate::plan::{Choices, Expectation, Learnt, Shape, costs};
 use crate::program::{EdgeKind, Outline};
 
 /// In microseconds.
-pub(super) fn price(schedule: &Schedule, outline: &Outline, learnt: &Learnt) -> f64 {
+pub(crate) fn price(schedule: &Schedule, outline: &Outline, learnt: &Learnt) -> f64 {
     let expected = outline.sites.iter().map(|site| Expectation::of(site, learnt)).collect();
     let mut pricer =
         Pricer { choices: &schedule.choices, expected, reached: vec![1.0; outline.sites.len()] };

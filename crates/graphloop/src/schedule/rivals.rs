@@ -3,28 +3,35 @@
 use super::Schedule;
 use super::price::price;
 use crate::Result;
-use crate::plan::{Choices, Learnt, Planner};
+use crate::plan::{Learnt, Planner};
 use crate::program::Body;
 
 /// Each costs the user six launches.
 const MOST_RIVALS: usize = 7;
 
-/// The cheapest by the cost table, no two of them the same.
+/// The schedules that race against the current one. No two of them are the same.
+pub(crate) struct Field {
+    /// The graph as it was recorded, unless that is the current one.
+    pub recorded: Option<Schedule>,
+    /// The cheapest by the cost table.
+    pub others: Vec<Schedule>,
+}
+
 pub(crate) fn rivals(
     body: &Body,
     planner: &Planner<'_>,
     current: &Schedule,
     learnt: &Learnt,
-) -> Result<Vec<Schedule>> {
+) -> Result<Field> {
+    let recorded = Schedule::new(body, planner, planner.as_recorded()?)?;
     // A plain graph runs as it was recorded, which is the same as copying it node for node.
-    let copied = current.is_plain().then(|| Schedule::new(body, planner, Choices::default()));
-    let copied = copied.transpose()?;
-    let current = copied.as_ref().unwrap_or(current);
+    let current = if current.is_plain() { &recorded } else { current };
 
     let mut priced: Vec<(f64, Schedule)> = Vec::new();
     for choices in planner.candidates(learnt) {
         let rival = Schedule::new(body, planner, choices)?;
-        if rival.top != current.top && priced.iter().all(|(_, other)| other.top != rival.top) {
+        let known = || priced.iter().map(|(_, other)| other).chain([current, &recorded]);
+        if known().all(|other| other.top != rival.top) {
             priced.push((price(&rival, planner.outline, learnt), rival));
         }
     }
@@ -40,5 +47,8 @@ pub(crate) fn rivals(
         })
         .collect();
     ranked.sort_by_key(|(rank, _)| *rank);
-    Ok(ranked.into_iter().take(MOST_RIVALS).map(|(_, rival)| rival).collect())
+    let is_current = recorded.top == current.top;
+    let room = MOST_RIVALS - usize::from(!is_current);
+    let others = ranked.into_iter().take(room).map(|(_, rival)| rival).collect();
+    Ok(Field { recorded: Some(recorded).filter(|_| !is_current), others })
 }

@@ -1,5 +1,7 @@
 //! How deep and how wide a program is once its order is freed, and what keeps it from being wider.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -8,9 +10,6 @@ use super::order::{self, Order, Part};
 use super::{Action, Schedule, free};
 use crate::plan::Choices;
 use crate::program::{Footprint, Item, Outline, Recorded, Segment};
-
-/// The nodes without a footprint that are named. The rest are counted.
-const MOST_NAMED: usize = 3;
 
 /// For `explain`, of a program that has footprints.
 pub(crate) fn describe_order(items: &[Item], outline: &Outline, choices: &Choices) -> String {
@@ -22,12 +21,23 @@ pub(crate) fn describe_order(items: &[Item], outline: &Outline, choices: &Choice
         "order: {nodes} nodes, {} deep as recorded; {depth} deep and {width} wide when freed",
         recorded.depth
     )];
-    lines.extend(unknown.iter().take(MOST_NAMED).map(|line| format!("  {line}")));
-    if unknown.len() > MOST_NAMED {
-        lines.push(format!("  and {} more keep their places", unknown.len() - MOST_NAMED));
+    let total = |kinds: &Kinds| kinds.values().sum::<usize>();
+    let mut reasons = Vec::from_iter(unknown);
+    reasons.sort_by_key(|(_, kinds)| Reverse(total(kinds)));
+    for (why, kinds) in reasons {
+        lines.push(match total(&kinds) {
+            1 => format!("  1 node keeps its order, since it {why}"),
+            nodes => format!("  {nodes} nodes keep their order, since each {why}"),
+        });
+        let mut kinds = Vec::from_iter(kinds);
+        kinds.sort_by_key(|&(_, count)| Reverse(count));
+        lines.extend(kinds.into_iter().map(|(name, count)| format!("    {count} x {name}")));
     }
     lines.join("\n")
 }
+
+/// How many nodes there are of each kernel, or other kind of work.
+type Kinds = BTreeMap<String, usize>;
 
 #[derive(Default)]
 struct Measure {
@@ -36,37 +46,36 @@ struct Measure {
     depth: usize,
     /// The most units of one body that can start at the same depth.
     width: usize,
-    /// A sentence for each node that meets everything.
-    unknown: Vec<String>,
+    /// The nodes that meet everything, by the reason.
+    unknown: BTreeMap<String, Kinds>,
 }
 
 impl Measure {
     fn of(order: &Order, outline: &Outline) -> Self {
         let mut measure = Self::default();
-        measure.depth = measure.add(order, outline, "");
+        measure.depth = measure.add(order, outline);
         measure
     }
 
     /// Returns the body's depth.
-    fn add(&mut self, order: &Order, outline: &Outline, within: &str) -> usize {
+    fn add(&mut self, order: &Order, outline: &Outline) -> usize {
         let (mut ends, mut starting) = (Vec::<usize>::new(), FxHashMap::<usize, usize>::default());
         for unit in &order.units {
             let (depth, footprint, name) = match &unit.part {
                 Part::Work(origin) => {
                     self.nodes += 1;
-                    (1, origin.work().footprint.as_ref(), origin.work().describe(origin.index))
+                    (1, origin.work().footprint.as_ref(), origin.work().title())
                 }
                 Part::Whole(_) => (1, None, String::new()),
                 Part::Construct { site, bodies } => {
                     let construct = &outline.sites[*site].construct;
                     let (name, footprint) = (construct.head.name(), &construct.condition_footprint);
-                    let within = format!(" in {name}");
-                    let depths = bodies.iter().map(|body| self.add(body, outline, &within));
+                    let depths = bodies.iter().map(|body| self.add(body, outline));
                     (depths.max().unwrap_or(0), footprint.as_ref(), name)
                 }
             };
             if let Some(Footprint::Unknown(why)) = footprint {
-                self.unknown.push(format!("{name}{within} keeps its place, since it {why}"));
+                *self.unknown.entry(why.clone()).or_default().entry(name).or_default() += 1;
             }
             let start = unit.after.iter().map(|edge| ends[edge.from]).max().unwrap_or(0);
             *starting.entry(start).or_default() += 1;

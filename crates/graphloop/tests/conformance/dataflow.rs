@@ -1,17 +1,23 @@
 //! The freed order as users meet it: in tuning, options, updates, `explain` and the diagram.
 //! `footprints` has the random programs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use graphloop::testing::Fault;
-use graphloop::{Buffer, Graph, Loop, Options, Result, Stream, Update, internal};
+use graphloop::{Buffer, Graph, Loop, Lowering, Options, Result, Stream, Update, internal};
+use graphloop_driver::{CaptureMode, HostKernel, RawStream};
 
 use crate::random::MOST_TUNING_LAUNCHES;
-use crate::support::{Decide, Outcome, Rig, need, tests};
+use crate::scene::driver;
+use crate::support::{Decide, Foreign, Outcome, Rig, need, tests};
 
 tests! {
     EachLowering: work_overtakes_a_loop_that_it_cannot_meet;
+    AnyOrderLowerings: inserted_graph_brings_its_plan_into_the_capture_of_other_code;
+    CpuProfiles: nodes_that_keep_their_order_are_counted_by_reason_and_kernel;
     EachTarget:
+        graph_as_recorded_races_against_a_loops_first_plan
         plain_graph_is_tuned_and_says_what_keeps_its_order
         dataflow_can_be_turned_off
         graph_that_is_recorded_for_each_launch_is_never_looked_into
@@ -110,8 +116,9 @@ fn plain_graph_is_tuned_and_says_what_keeps_its_order(rig: &Rig) -> Outcome {
     let plan = it.settle(&graph, program)?;
     for words in [
         "order: 5 nodes, 5 deep as recorded; 3 deep and 3 wide when freed",
-        "node 5 (kernel linger) keeps its place, since it ",
-        "tuned: ",
+        "  1 node keeps its order, since it ",
+        "\n    1 x kernel linger\n",
+        "the graph as recorded",
     ] {
         assert!(plan.contains(words) && !plan.contains("no other plan"), "{plan}");
     }
@@ -123,6 +130,93 @@ fn plain_graph_is_tuned_and_says_what_keeps_its_order(rig: &Rig) -> Outcome {
     let update = graph.update(&rig.stream, turned)?;
     assert_eq!(update == Update::InPlace, rig.device.features().update_in_place, "{update}");
     it.check(&graph, turned)
+}
+
+fn nodes_that_keep_their_order_are_counted_by_reason_and_kernel(rig: &Rig) -> Outcome {
+    let it = Lanes::new(rig)?;
+    let closed = |name| Foreign::load(rig, HostKernel::new(name, Arc::new(|_| Ok(()))));
+    let (few, many) = (closed("few")?, closed("many")?);
+    let graph = rig.capture_with(&it.freed(), |s| {
+        rig.kernels.linger(s, Duration::ZERO)?;
+        (0..7).try_for_each(|_| few.launch(s))?;
+        (0..9).try_for_each(|_| many.launch(s))?;
+        it.fan(s)
+    })?;
+    let order = graph.explain().order.unwrap_or_default();
+    let expected = [
+        "  16 nodes keep their order, since each has no PTX at hand, and no declared footprint",
+        "    9 x kernel many",
+        "    7 x kernel few",
+    ];
+    assert_eq!(Vec::from_iter(order.lines().skip(1).take(3)), expected);
+    assert_eq!(order.lines().nth(5), Some("    1 x kernel linger"));
+    Ok(())
+}
+
+fn graph_as_recorded_races_against_a_loops_first_plan(rig: &Rig) -> Outcome {
+    need(rig.device.features().conditional_nodes, "a loop as recorded is a WHILE node")?;
+    let it = Lanes::new(rig)?;
+    let program = |s: &Stream| {
+        let body = |s: &Stream| it.fan(s).and(rig.kernels.add(s, &it.n, -1));
+        s.while_loop("", it.n.greater(0), Loop::capped(6), body).map(drop)
+    };
+    let graph = rig.capture(program)?;
+    assert_eq!(graph.explain().entries[0].lowering, Lowering::Guarded);
+    let plan = it.settle(&graph, program)?;
+    // Which plan wins is up to the clock.
+    let has_won = plan.contains("the graph as recorded is the fastest");
+    assert!(has_won || plan.contains("times as fast as the graph as recorded"), "{plan}");
+    let schedule = graph.schedule();
+    let is_changed = schedule.contains("twin") || schedule.matches("kernel add").count() > 1;
+    assert!(!(has_won && is_changed), "{schedule}");
+    Ok(())
+}
+
+fn inserted_graph_brings_its_plan_into_the_capture_of_other_code(rig: &Rig) -> Outcome {
+    need(rig.device.features().conditional_nodes, "the loop has to stay on the device")?;
+    let (it, driver, stream) = (Lanes::new(rig)?, driver(rig), &rig.stream);
+    let (side, raw) = (rig.device.stream()?, RawStream(stream.as_raw() as usize));
+    let with_loop = |s: &Stream| {
+        it.fan(s)?;
+        let body = |s: &Stream| it.mix(s, 2, 1).and(rig.kernels.add(s, &it.n, -1));
+        s.while_loop("", it.n.greater(0), Loop::capped(6), body).map(drop)
+    };
+    let fan = |s: &Stream| it.fan(s);
+    // Whether the outer graph is wide, having checked that it does what the direct run does.
+    let is_wide = |program: &dyn Fn(&Stream) -> Result<()>, options: &Options, may_upload| {
+        let graph = rig.capture_with(options, program)?;
+        let around = |middle: &dyn Fn() -> Result<()>| {
+            it.mix(stream, 0, 4).and_then(|()| middle()).and_then(|()| it.mix(stream, 0, 3))
+        };
+        driver.capture_begin(raw, CaptureMode::ThreadLocal)?;
+        let insert = |s: &Stream| s.insert(&graph);
+        let recorded =
+            around(&|| internal::embed(stream, Some(&side), may_upload, &Options::new(), insert));
+        let theirs = recorded.and(driver.capture_end(raw).map_err(Into::into))?;
+        let (exec, edges) = (driver.instantiate(theirs)?, driver.graph_topology(theirs)?.edges);
+        driver.graph_destroy(theirs)?;
+        drop(graph);
+        for _ in 0..4 {
+            let replayed = it.after(|_| Ok(driver.exec_launch(exec, raw)?))?;
+            assert_eq!(replayed, it.after(|s| around(&|| program(s)))?);
+        }
+        driver.exec_destroy(exec)?;
+        Outcome::Ok(edges.iter().any(|a| edges.iter().any(|b| a.from == b.from && a.to != b.to)))
+    };
+    let (freed, tunes) = (it.freed().tuning(false), rig.lowering == Lowering::Auto);
+    for program in [&with_loop as &dyn Fn(&Stream) -> Result<()>, &fan] {
+        assert!(is_wide(program, &freed, false)?);
+        assert!(!is_wide(program, &freed, true)?, "an upload could lose the context");
+        assert!(!is_wide(program, &rig.options().dataflow(false), false)?);
+    }
+    // Before tuning has had its say.
+    let two_chains = |s: &Stream| (0..8).try_for_each(|_| it.mix(s, 1, 0).and(it.mix(s, 2, 0)));
+    assert_eq!(is_wide(&two_chains, &rig.options(), false)?, tunes);
+    is_wide(&with_loop, &rig.options(), false)?;
+    let words = stream.zeros::<u32>(40)?;
+    let tiny = |s: &Stream| (0..40).try_for_each(|at| s.fill(&words.slice(at..=at)?, 1));
+    assert!(!is_wide(&tiny, &rig.options(), false)?, "the host would take longer over so many");
+    Ok(())
 }
 
 fn dataflow_can_be_turned_off(rig: &Rig) -> Outcome {

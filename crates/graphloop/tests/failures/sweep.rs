@@ -205,7 +205,7 @@ fn embedding(rig: &Rig) -> Outcome {
         let (s, x, side) = (&rig.stream, rig.stream.zeros(1)?, rig.device.stream()?);
         sweep(rig, faults, || {
             theirs(rig, || {
-                internal::embed(s, Some(&side), &rig.options(), |s| climb(rig, s, &x, 1))?;
+                internal::embed(s, Some(&side), true, &rig.options(), |s| climb(rig, s, &x, 1))?;
                 s.if_then("", &x, |s| rig.kernels.add(s, &x, 10))
             })?;
             assert_eq!(driver(&rig.device).capture_state(raw(&side))?, CaptureState::Idle);

@@ -34,7 +34,7 @@ impl<'a> Translation<'a> {
         if form.space == Space::Local {
             address = self.flow.after(address, Step::Local);
         } else {
-            self.touches.push(Touch { address, writes, ordering: form.ordering });
+            self.touches.push(Touch { address, offset, writes, ordering: form.ordering });
         }
         let transfers = self.transfers((address, offset), bytes, value);
         match motion {

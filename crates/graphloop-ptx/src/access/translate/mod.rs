@@ -58,6 +58,8 @@ struct Scope<'a> {
 /// A load, store or atomic that may reach global memory.
 struct Touch<'a> {
     address: Node,
+    /// What the instruction adds to it.
+    offset: i64,
     writes: bool,
     ordering: Option<&'a str>,
 }
@@ -121,11 +123,14 @@ impl<'a> Translation<'a> {
                 origins.push((Origin::Argument { index, offset }, word));
             }
         }
-        let uses = this.uses(origins)?;
         let objects: Vec<_> = own.iter().map(|it| it.1).zip(parameters.iter().copied()).collect();
+        this.exposed.iter().for_each(|&object| this.flow.expose(object));
+        this.flow.solve();
+        this.numbers.link_memory(&mut this.flow, &objects);
+        let uses = this.uses(origins)?;
         let addresses: Vec<_> = this.touches.iter().map(|it| (it.address, it.writes)).collect();
         this.variables.iter().for_each(|(name, &node)| this.numbers.variable(node, name));
-        let mut detours = this.numbers.detours(&mut this.flow, &objects, &addresses);
+        let mut detours = this.numbers.detours(&this.flow, &objects, &addresses);
         detours.retain(|Detour { base, distance, writes }| {
             let used = uses.binary_search_by_key(&base, |used| &used.origin);
             distance.is_some() || !used.is_ok_and(|at| uses[at].writes >= *writes)
@@ -133,12 +138,12 @@ impl<'a> Translation<'a> {
         Ok(Access { parameters, uses, detours, observes: this.observes })
     }
 
-    fn uses(&mut self, mut origins: Vec<(Origin, Node)>) -> Outcome<Vec<Use>> {
-        self.exposed.iter().for_each(|&object| self.flow.expose(object));
-        self.flow.solve();
+    fn uses(&self, mut origins: Vec<(Origin, Node)>) -> Outcome<Vec<Use>> {
         let printed = Demand { writes: false, role: Role::Index };
         let mut asked: Vec<_> = self.printed.iter().map(|&node| (node, printed)).collect();
-        for &Touch { address, writes, ordering } in &self.touches {
+        let (signed, mut backward) =
+            (self.numbers.reached_by_signed(self.flow.len()), asked.clone());
+        for &Touch { address, offset, writes, ordering } in &self.touches {
             let value = self.flow.value(address);
             if let Some(why) = value.why_untraced() {
                 return Err(why.into());
@@ -149,12 +154,14 @@ impl<'a> Translation<'a> {
             let is_anchor = value.marks.contains(Marks::WIDE_INDEX);
             let role = if is_anchor { Role::Anchor } else { Role::Base };
             asked.push((address, Demand { writes, role }));
+            backward.extend(asked.last().filter(|_| offset < 0 || signed[address]));
         }
-        let demands = self.flow.demands(asked);
+        let (demands, backward) = (self.flow.demands(asked), self.flow.demands(backward));
         let variables = self.variables.iter();
         origins.extend(variables.map(|(&name, &node)| (Origin::Variable(name.into()), node)));
         let used = origins.into_iter().filter_map(|(origin, node)| {
-            demands[node].map(|Demand { writes, role }| Use { origin, writes, role })
+            let looks_back = backward[node].is_some();
+            demands[node].map(|Demand { writes, role }| Use { origin, writes, role, looks_back })
         });
         let mut uses: Vec<_> = used.collect();
         uses.sort();

@@ -4,6 +4,7 @@ use super::Translation;
 use crate::access::detours::{Link, SAME, Transfer};
 use crate::access::flow::Node;
 use crate::access::operand::{self, Operand};
+use crate::access::rules;
 use crate::body::Instruction;
 use crate::lex::{Lexer, is_name};
 
@@ -21,6 +22,9 @@ impl<'a> Translation<'a> {
         }
         let targets = self.nodes_in(first);
         let Some(&to) = targets.first() else { return };
+        if !only_grows(instruction, sources) {
+            self.numbers.signed.extend(&targets);
+        }
         let constant = sources.last().and_then(|last| integer(last));
         let power = constant.and_then(|bits| 1_i64.checked_shl(bits.try_into().ok()?));
         let is_high = instruction.has(".hi");
@@ -93,7 +97,10 @@ impl<'a> Translation<'a> {
 
     /// Takes the registers in an operand to hold numbers that are not known.
     pub(super) fn note_unknown(&mut self, operand: &'a str) {
-        self.nodes_in(operand).into_iter().for_each(|node| self.numbers.constant(node, 1));
+        for node in self.nodes_in(operand) {
+            self.numbers.constant(node, 1);
+            self.numbers.signed.push(node);
+        }
     }
 
     /// The registers in an operand, and the addresses of the module's variables.
@@ -107,6 +114,32 @@ impl<'a> Translation<'a> {
         }
         nodes
     }
+}
+
+/// Whether an instruction makes no negative number of positive ones, and no lower pointer of a
+/// pointer. Overflow is left aside: an index that wraps lands gigabytes away.
+fn only_grows(instruction: &Instruction<'_>, sources: &[&str]) -> bool {
+    let is_positive = |source: &&str| match Operand::read(source) {
+        Some(Operand::Integer(value) | Operand::Name(_, value)) => {
+            (0..=i64::from(i32::MAX)).contains(&value)
+        }
+        // Such as `%tid.x`.
+        None => {
+            source.trim_start().starts_with('%') && source.trim_end().ends_with(['x', 'y', 'z'])
+        }
+        Some(Operand::Constant) => false,
+    };
+    let is_whole = |(name, bytes): (&str, usize)| bytes >= 4 && !name.contains('f');
+    let keeps_sign = match instruction.mnemonic {
+        "mov" | "cvt" | "cvta" | "add" | "mul" | "mad" | "shl" | "or" | "min" | "max" | "selp" => {
+            true
+        }
+        // These could round a pointer down.
+        "shr" | "div" | "rem" | "and" => rules::types(instruction).all(|(_, bytes)| bytes == 4),
+        "bfe" => instruction.has(".u32"),
+        _ => false,
+    };
+    keeps_sign && rules::types(instruction).all(is_whole) && sources.iter().all(is_positive)
 }
 
 fn integer(operand: &str) -> Option<i64> {

@@ -72,6 +72,7 @@ class Recording(Generic[T]):
 
 def embed(outer: Stream, record: Callable[[scopes.Scope], object]) -> None:
     """Adds what `record` records to the capture that other code began on `outer`."""
+    may_upload = not is_launched_without_upload(outer)
     with _embedding(outer) as scope:
 
         def body() -> None:
@@ -80,9 +81,16 @@ def embed(outer: Stream, record: Callable[[scopes.Scope], object]) -> None:
                 record(scope)
             scope.close()
 
-        _native.embed(outer, None if scope.stream is outer else scope.stream, checks.get(), body)
+        side = None if scope.stream is outer else scope.stream
+        _native.embed(outer, side, may_upload, checks.get(), body)
         if scope.scratch:
             scope.scratch.save_at_start(outer)
+
+
+def is_launched_without_upload(outer: Stream) -> bool:
+    """Whether the capture on `outer` is of a `torch.cuda.CUDAGraph`, which can take any order."""
+    frameworks = [] if outer.backend == "cpu" else _frameworks.active()
+    return any(framework.pool_of_capture(outer) for framework in frameworks)
 
 
 @uninterrupted

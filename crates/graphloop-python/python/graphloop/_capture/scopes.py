@@ -1,7 +1,7 @@
 """What this thread is in the middle of: recording a stream, or running bodies directly on one."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
@@ -102,7 +102,8 @@ class Scope:
         self.end_run()
         self.draws = self.tally.close() if self.tally else None
         if self.keeping:
-            self.kept += self.keeping.close(self.used, self.memory.owned())
+            self.kept += (arrays := self.keeping.close(self.used, self.memory.owned()))
+            self.memory.add_bounds(self.keeping.blocks(arrays))
         if self.scratch:
             self.scratch.close()
         _native.keep_alive(self.stream, self.kept)
@@ -124,10 +125,33 @@ def _refuse_late_imports(at_start: list[Framework]) -> None:
 
 class _Open(threading.local):
     def __init__(self) -> None:
-        self.scopes: list[Scope] = []
+        self._scopes: list[Scope] = []
+        self.aside: tuple[Scope, Callable[[], object]] | None = None
+
+    @property
+    def scopes(self) -> list[Scope]:
+        if self.aside:
+            self.aside[1]()
+        return self._scopes
 
 
 _open = _Open()
+
+
+def set_aside(end: Callable[[], object]) -> None:
+    """Hides the innermost scope, whose stream the program does not know of, until `take_up`.
+
+    If the program calls graphloop meanwhile, `end` first takes the scope up and ends it.
+    """
+    _open.aside = _open.scopes.pop(), end
+
+
+def take_up() -> Scope:
+    """Undoes `set_aside`."""
+    assert _open.aside
+    (scope, _), _open.aside = _open.aside, None
+    _open.scopes.append(scope)
+    return scope
 
 
 def innermost() -> Scope | None:

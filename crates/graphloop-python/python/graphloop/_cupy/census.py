@@ -1,11 +1,15 @@
 """The memory behind CuPy's arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._memory.arena import Span
 from .._memory.blocks import Lease
 from .._memory.census import Census, Owner, unknown
+
+
+def _is_pooled(memory: object) -> bool:
+    return type(memory).__name__ == "PooledMemory"
 
 
 class OnDevice(Census):
@@ -22,6 +26,9 @@ class OnDevice(Census):
         size = memory.size or pointer.ptr - memory.ptr + handle.nbytes
         return Owner(Span(memory.ptr, size), memory)
 
+    def blocks(self, values: list[Any]) -> Iterable[Span]:
+        return (Span(memory.ptr, memory.size) for memory in values if _is_pooled(memory))
+
     def unexplained(self, device: int, is_embedded: bool) -> Callable[[list[Owner]], set[object]]:
         pool = getattr(self._cupy.cuda.get_allocator(), "__self__", None)
         if not isinstance(pool, self._cupy.cuda.MemoryPool):
@@ -29,7 +36,7 @@ class OnDevice(Census):
         used = pool.used_bytes()
 
         def missing_bytes(owners: list[Owner]) -> set[object]:
-            pooled = (o for o in owners if type(o.value).__name__ == "PooledMemory")
+            pooled = (o for o in owners if _is_pooled(o.value))
             spans = {o.span for o in pooled if getattr(o.value, "device_id", None) == device}
             return {used - sum(span.size for span in spans)} - {0}
 

@@ -135,6 +135,10 @@ class Scratch:
     def _layouts(self) -> Iterator[Layout]:
         return (arena.layout() for reuse in self._reuses for arena in reuse.used)
 
+    def add_bounds(self, blocks: list[Span]) -> None:
+        """Tells apart allocations that the driver takes for one, and that outlast the recording."""
+        self._bounds.add([*blocks])
+
     def close(self) -> None:
         """The last step of a recording."""
         for reuse in self._reuses:

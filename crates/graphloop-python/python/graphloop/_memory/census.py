@@ -57,6 +57,10 @@ class Census(ABC):
         """A function that says what the allocator has given out now, beyond some owners' memory."""
         return lambda _: set()
 
+    def blocks(self, values: list[Any]) -> Iterable[Span]:
+        """The blocks that an allocator has cut from the driver's for its own among these owners."""
+        return ()
+
     def not_to_keep(self, device: int, is_embedded: bool) -> Iterable[Span]:
         """The memory of the graph that a recording is added to, which that uses again."""
         return ()

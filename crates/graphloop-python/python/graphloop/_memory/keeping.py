@@ -66,6 +66,10 @@ class Keeping:
                 kept += (owner for owner in found_now if wanted.meet(owner.span))
         return [owner.value for owner in kept]
 
+    def blocks(self, kept: list[object]) -> list[Span]:
+        """The blocks of the frameworks' allocators that some of these owners stand for."""
+        return [block for census in self._censuses for block in census.blocks(kept)]
+
 
 def _unexplained(wanted: Addresses, owners: list[Owner]) -> list[int]:
     return wanted.without(owner.span for owner in owners).sorted

@@ -1,8 +1,10 @@
 """Finds the Warp objects that own memory, for a graph to keep those that it uses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .. import _frameworks
+from .._frameworks import streams
 from .._memory.arena import Span
 from .._memory.census import Census, Owner
 
@@ -19,6 +21,19 @@ class OnDevice(Census):
 
     def owner(self, handle: Any) -> Owner:
         return Owner(_span(handle), handle)
+
+    def blocks(self, values: list[Any]) -> Iterator[Span]:
+        """Those of the other frameworks' arrays that Warp's wrap."""
+        for array in values:
+            fields = vars(array) if isinstance(array, self.kinds) else {}
+            wrapped = fields.get("_tensor", fields.get("_ref"))
+            if wrapped is None or isinstance(wrapped, self.kinds) or not array.device.is_cuda:
+                continue
+            # While a framework's stream is captured, its blocks may have had other neighbours.
+            owner, device = _frameworks.owner_of(wrapped), array.device.ordinal
+            is_idle = owner and not streams.current(device, owner.name)[0]._is_captured()
+            if owner and is_idle and (origin := owner.origin(wrapped, is_alone=False)):
+                yield Span(origin.address, origin.size)
 
 
 class OnHost(OnDevice):

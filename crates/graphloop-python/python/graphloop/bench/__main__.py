@@ -29,6 +29,19 @@ PROGRAMS: dict[str, tuple[str, str, tuple[object, ...]]] = {
     "mjwarp-cg-1024": ("mujoco_warp", "humanoid", (1024, "cg")),
     "warp-cg": ("warp", "poisson", ()),
 }
+# Warp programs that capture by themselves, with the packages that each needs.
+SCENES: dict[str, tuple[str, ...]] = {
+    "newton-quadrupeds": ("newton",),
+    "newton-cloth": ("newton",),
+    "newton-mpm": ("newton",),
+    "newton-mpm-fixed": ("newton",),
+    "newton-ik": ("newton",),
+    "warp-taylor-green": (),
+    "mjwarp-learning": ("mujoco_warp", "torch"),
+    "warp-tiny-40": (),
+    "warp-tiny-40-again": (),
+    "mjwarp-1-again": ("mujoco_warp",),
+}
 JIT = ["jit-cg-dense", "jit-cg-stencil", "jit-sinkhorn", "jit-kmeans", "jit-dopri5", "jit-lstm"]
 JIT += ["jit-gmm", "jit-hmc", "jit-bellman-ford", "jit-viterbi", "jit-gru-sampler"]
 JIT += ["jit-multigrid", "jit-fuzzy-means"]
@@ -53,8 +66,8 @@ LIBRARIES = {
     "lib-griffin-lim": "torchaudio",
 }
 BASELINE = (
-    "a CUDAGraph for each pass (torch), Warp's own graph (warp, mjwarp), or the fastest of three "
-    "forms of the loop in JAX (jit, vmap)"
+    "a CUDAGraph for each pass (torch), Warp's own graph (warp, mjwarp, newton), or the fastest "
+    "of three forms of the loop in JAX (jit, vmap)"
 )
 
 
@@ -74,10 +87,16 @@ def _needs(name: str) -> tuple[str, ...]:
         return "torch", "jax"
     if name in LIBRARIES:
         return "torch", LIBRARIES[name]
+    if name in SCENES:
+        return "warp", *SCENES[name]
     return ("warp", PROGRAMS[name][0]) if name in PROGRAMS else CASES[name][:1]
 
 
 def _row(name: str, lowering: str) -> dict[str, Any]:
+    if name in SCENES:
+        from . import warp_examples, warp_scenes
+
+        return {"case": name, **warp_scenes.measure(warp_examples.SCENES[name], lowering)}
     if name in PROGRAMS:
         _, function, arguments = PROGRAMS[name]
         measure = getattr(importlib.import_module("graphloop.bench.warp_programs"), function)
@@ -147,10 +166,10 @@ def _table(results: dict[str, Any]) -> str:
     )
     for row in results["rows"]:
         times = (
-            f"{row[way]:.1f}" if way in row else "refused"
+            f"{row[way]:.1f}" if way in row else "-" if row["case"] in SCENES else "refused"
             for way in ("eager_us", "baseline_us", "graphloop_us")
         )
-        verdict = "yes" if row["identical"] else "NO"
+        verdict = "yes" if row["identical"] else "as Warp" if row.get("agrees_with_warp") else "NO"
         lines.append(line(row["case"], *times, f"{row['speedup']:.2f}", verdict, row["lowering"]))
     lines += [
         f"Device memory of {row['case']}: {row['baseline_bytes'] / 2**20:.0f} MiB for the "
@@ -180,7 +199,7 @@ def main() -> int:
     parser.add_argument(
         "--case",
         action="append",
-        choices=[*CASES, *PROGRAMS, *JIT, *LIBRARIES],
+        choices=[*CASES, *PROGRAMS, *SCENES, *JIT, *LIBRARIES],
         help="run only these",
     )
     parser.add_argument("--libraries", action="store_true", help="run only the lib- cases")
@@ -195,13 +214,18 @@ def main() -> int:
 
     # Warp prints a greeting.
     with contextlib.redirect_stdout(sys.stderr):
-        usual = [*LIBRARIES] if arguments.libraries else [*CASES, *PROGRAMS, *JIT]
+        usual = [*LIBRARIES] if arguments.libraries else [*CASES, *PROGRAMS, *SCENES, *JIT]
         results = _measure(arguments.case or usual, arguments.lowering, arguments.patience)
     print(json.dumps(results, indent=2) if arguments.json else _table(results))
 
     problems = results["failed"] + (results["skipped"] if arguments.case else [])
     for row in [*results["rows"], *results.get("libraries", ())]:
-        if not row.get("identical", True):
+        if "agrees_with_warp" in row:
+            if not row["agrees_with_warp"]:
+                problems.append(
+                    {**row, "reason": "the result is further from Warp's than Warp's own"}
+                )
+        elif not row.get("identical", True):
             problems.append({**row, "reason": "the bits or the counts differ between the runs"})
         if not row.get("agrees_with_jax", True):
             problems.append({**row, "reason": "the result is not close to JAX's"})

@@ -57,7 +57,8 @@ def _load_side_by_side(step: Callable[[], object]) -> None:
         list(pool.map(lambda one: one[0].load(device, one[1]), largest_first))
 
 
-def _humanoid(worlds: int, solver: str) -> Program:
+def humanoid_fixture(worlds: int, solver: str) -> tuple[Any, Any]:
+    """The model and the data of MuJoCo Warp's humanoid, with the kernels of its step loaded."""
     import mujoco_warp
     from mujoco_warp import test_data
 
@@ -71,9 +72,16 @@ def _humanoid(worlds: int, solver: str) -> Program:
     )
     # Otherwise its `printf` is timed too.
     model.opt.warn_overflow = 0
+    _load_side_by_side(functools.partial(mujoco_warp.step, model, data))
+    return model, data
+
+
+def _humanoid(worlds: int, solver: str) -> Program:
+    import mujoco_warp
+
+    model, data = humanoid_fixture(worlds, solver)
     state = (data.qpos, data.qvel, data.qacc_warmstart, data.time, data.act)
     step = functools.partial(mujoco_warp.step, model, data)
-    _load_side_by_side(step)
     return Program(step, 40, [array for array in state if array.size])
 
 

@@ -18,6 +18,7 @@ use crate::device::recording::{self, Recording};
 use crate::device::{Memory, release_deferred};
 use crate::location::Location;
 use crate::program::{Body, Item, Kept, MAX_DEPTH, Program};
+use crate::run::Handover;
 use crate::{Error, Kernel, Result, Stream};
 use seen::Seen;
 pub use twice::Again;
@@ -43,6 +44,8 @@ struct State {
     /// The last point at which the capture was known to be whole, and its checkpoint's label.
     whole_at: (Location, Option<String>),
     checking: twice::Checking,
+    /// The plans of the graphs that were inserted.
+    insertions: Vec<Handover>,
 }
 
 #[derive(Clone, Copy)]
@@ -81,6 +84,7 @@ impl Recorder {
             kept: FxHashMap::with_capacity_and_hasher(14, FxBuildHasher),
             whole_at: (location.clone(), None),
             checking: twice::Checking::default(),
+            insertions: Vec::new(),
         });
         let recorder = Arc::new(Self {
             stream: stream.clone(),
@@ -132,6 +136,16 @@ impl Recorder {
     /// This thread's recorder that began on `stream`.
     pub fn begun_on(stream: &Stream) -> Option<Arc<Self>> {
         Self::behind(&*recording::begun_on(stream)?)
+    }
+
+    pub fn note_insertion(&self, handover: Handover) {
+        self.state.lock().insertions.push(handover);
+    }
+
+    /// The plan of the graph that was inserted, if there was just one.
+    pub fn sole_insertion(&self) -> Option<Handover> {
+        let insertions = &mut self.state.lock().insertions;
+        insertions.pop().filter(|_| insertions.is_empty())
     }
 
     pub fn allow_pageable_uploads(&self) {

@@ -5,7 +5,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ from ... import _frameworks, _native
 from ..._capture import control, scopes
 from ..._capture.begin import capture
 from ..._capture.graph import Graph
+from ..._capture.recording import is_launched_without_upload
 from ..._errors import CaptureError, Error, fail
 from ..._frameworks import streams
 from . import fills, graphs
+from .external import Diversion
 
 # A recording changes tables of Warp's that all threads share, so there is one at a time.
 _one_capture = threading.Lock()
@@ -61,6 +63,7 @@ class Calls:
         self._has_conditional_nodes = warp.is_conditional_graph_supported
         self._begin_signature = inspect.signature(warp.capture_begin)
         self._begun: _Begun | None = None
+        self._diversion: Diversion | None = None
 
     def has_loops(self) -> bool:
         """Loops and branches need no conditional nodes here."""
@@ -75,6 +78,9 @@ class Calls:
         try:
             # Warp checks the arguments, and loads its modules if it is asked to.
             self._warps["capture_begin"](*args, **kwargs)
+            if given.get("external"):
+                self._divert(stream)
+                return
             self._warps["capture_end"](stream=stream)
             is_strict = given.get("capture_mode") != self._warp.CaptureMode.RELAXED
             block = self._record(stream, is_strict)
@@ -83,8 +89,17 @@ class Calls:
             _one_capture.release()
             raise
 
+    def _divert(self, stream: Any) -> None:
+        # Its runs follow each other, and so can share their temporaries.
+        record = functools.partial(self._record, is_strict=False, pool=object())
+        try:
+            self._diversion = Diversion(self._warp, stream, record)
+        except BaseException:
+            self._warps["capture_end"](stream=stream)
+            raise
+
     def _stream_to_serve(self, given: dict[str, Any]) -> Any:
-        if given.get("external") or given.get("apic") or not _native.has_gpu():
+        if given.get("apic") or not _native.has_gpu():
             return None
         stream, current = given.get("stream"), self._warp.get_device()
         device = self._warp.get_device(given.get("device")) if stream is None else stream.device
@@ -92,18 +107,22 @@ class Calls:
         is_current = device == current and device.is_cuda and stream in (None, device.stream)
         if not is_current or not device.is_primary:
             return None
-        if device.is_capturing or scopes.innermost() or _is_for_jax():
+        if device.captures or scopes.innermost() or _is_for_jax() or not device.stream.cuda_stream:
             return None
-        return device.stream if device.stream.cuda_stream else None
+        if not given.get("external"):
+            return None if device.stream.is_capturing else device.stream
+        outer = streams.convert(device.stream)
+        is_torchs = outer._is_captured() and is_launched_without_upload(outer)
+        return device.stream if is_torchs and self._has_conditional_nodes() else None
 
     @contextmanager
-    def _record(self, stream: Any, is_strict: bool) -> Iterator[Graph]:
+    def _record(self, stream: Any, is_strict: bool, **options: Any) -> Iterator[Graph]:
         device, on = stream.device, streams.convert(stream)
         own_mode = on._swap_capture_mode(None)
         on._swap_capture_mode(own_mode)
         with ExitStack() as stack:
             with _frameworks.only_those_on(device.ordinal, stream.cuda_stream):
-                graph = stack.enter_context(capture(on, **self._options))
+                graph = stack.enter_context(capture(on, **options | self._options))
             # Warp's own graphs read such memory at each launch, and programs count on that.
             _native.allow_pageable_uploads(on)
             fills.record_as_nodes(device, on, stack)
@@ -114,13 +133,16 @@ class Calls:
             _native.join_forks(on)
 
     def capture_end(self, device: Any = None, stream: Any = None) -> Any:
-        begun = self._begun
-        if begun is not None and stream is None:
-            on = self._warp.get_device(device)
-            is_ours = on.is_cuda and on.stream == begun.stream
-        else:
-            is_ours = begun is not None and stream == begun.stream
-        if begun is None or not is_ours:
+        begun, diversion = self._begun, self._diversion
+        if diversion and diversion.ends_with(stream or self._current_stream(device)):
+            self._diversion = None
+            try:
+                diversion.end()
+            finally:
+                _one_capture.release()
+                graph = self._warps["capture_end"](device, stream)
+            return graph
+        if begun is None or begun.stream != (stream or self._current_stream(device)):
             return self._warps["capture_end"](device, stream)
         if not begun.is_at_top():
             cause = "a capture must end on the thread that began it, and outside its bodies"
@@ -136,6 +158,10 @@ class Calls:
             _one_capture.release()
         return graphs.as_warps(begun.graph, begun.stream.device)
 
+    def _current_stream(self, device: Any) -> Any:
+        on = self._warp.get_device(device)
+        return on.stream if on.is_cuda else None
+
     def capture_if(
         self,
         condition: Any,
@@ -145,23 +171,25 @@ class Calls:
         **kwargs: Any,
     ) -> None:
         bodies = [on_true, on_false]
-        scope = None if on_true is None and on_false is None else self._scope_of(condition, stream)
-        if scope is None:
-            theirs = [self._for_warp(body, stream) for body in bodies]
-            self._warps["capture_if"](condition, *theirs, stream, **kwargs)
-        else:
-            then, otherwise = (self._body(body, scope, kwargs) for body in bodies)
-            control.capture_if(_First(condition), then, otherwise, scope.stream)
+        is_empty = on_true is None and on_false is None
+        with nullcontext() if is_empty else self._scope_of(condition, stream) as scope:
+            if scope is None:
+                theirs = [self._for_warp(body, stream) for body in bodies]
+                self._warps["capture_if"](condition, *theirs, stream, **kwargs)
+            else:
+                then, otherwise = (self._body(body, scope, kwargs) for body in bodies)
+                control.capture_if(_First(condition), then, otherwise, scope.stream)
 
     def capture_while(
         self, condition: Any, while_body: Any, stream: Any = None, **kwargs: Any
     ) -> None:
-        if scope := self._scope_of(condition, stream):
-            body = self._body(while_body, scope, kwargs)
-            control.capture_while(_First(condition), body, scope.stream)
-        else:
-            theirs = self._for_warp(while_body, stream)
-            self._warps["capture_while"](condition, theirs, stream, **kwargs)
+        with self._scope_of(condition, stream) as scope:
+            if scope:
+                body = self._body(while_body, scope, kwargs)
+                control.capture_while(_First(condition), body, scope.stream)
+            else:
+                theirs = self._for_warp(while_body, stream)
+                self._warps["capture_while"](condition, theirs, stream, **kwargs)
 
     def capture_debug_dot_print(self, graph: Any, path: str, verbose: bool = True) -> None:
         if ours := graphs.graph_of(graph):
@@ -169,15 +197,17 @@ class Calls:
         else:
             self._warps["capture_debug_dot_print"](graph, path, verbose)
 
-    def _scope_of(self, condition: Any, stream: Any) -> scopes.Scope | None:
-        """The recording that a control call belongs to, if it is one of ours."""
+    def _scope_of(self, condition: Any, stream: Any) -> AbstractContextManager[scopes.Scope | None]:
+        """Surrounds a control call, and gives its recording if that is one of ours."""
         warp = self._warp
-        if not scopes.is_recording() or not isinstance(condition, warp.array):
-            return None
-        if condition.dtype is not warp.int32 or not condition.device.is_cuda:
-            return None
-        scope = scopes.find(streams.convert(stream or condition.device.stream))
-        return scope if scope and scope.is_recording else None
+        is_word = isinstance(condition, warp.array) and condition.dtype is warp.int32
+        if not is_word or not condition.device.is_cuda:
+            return nullcontext()
+        stream = stream or condition.device.stream
+        if self._diversion and self._diversion.serves(stream):
+            return self._diversion.construct()
+        scope = scopes.find(streams.convert(stream)) if scopes.is_recording() else None
+        return nullcontext(scope if scope and scope.is_recording else None)
 
     def _body(self, body: Any, scope: scopes.Scope, kwargs: dict[str, Any]) -> Any:
         if ours := graphs.graph_of(body):

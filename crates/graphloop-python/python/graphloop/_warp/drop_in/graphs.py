@@ -29,7 +29,7 @@ class _Executable:
             stream = self._stream = streams.convert(
                 own if own.cuda_stream == handle else handle or 0
             )
-        if self._device.captures and stream._is_captured():
+        if stream._is_captured():
             insert(self.graph, stream)
         else:
             self.graph.launch(stream=stream)
