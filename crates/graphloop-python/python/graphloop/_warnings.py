@@ -9,7 +9,7 @@ from ._errors import caller
 
 
 class CaptureWarning(UserWarning):
-    """A recording is probably not what its author means. The graph is built all the same."""
+    """A capture is probably not what its author means. The graph is built all the same."""
 
 
 CaptureWarning.__module__ = "graphloop"

@@ -105,7 +105,8 @@ def test_a_capture_of_a_stream_that_is_not_current_is_warps_own():
     work, side = Doubling(), wp.Stream()
     with wp.ScopedCapture() as body:
         work.step()
-    with wp.ScopedCapture(stream=side) as capture:
+    warned = pytest.warns(gl.CaptureWarning, match="ScopedCapture, .* not Warp's current one")
+    with warned, wp.ScopedCapture(stream=side) as capture:
         wp.capture_while(work.going, body.graph, stream=side)
     assert not graph_of(capture.graph) and work.result(capture.graph) == 1024
 
@@ -113,7 +114,8 @@ def test_a_capture_of_a_stream_that_is_not_current_is_warps_own():
 def test_a_capture_that_begins_during_ours_may_end_after_it():
     work, side = Doubling(), wp.Stream()
     wp.capture_begin()
-    wp.capture_begin(stream=side)
+    with pytest.warns(gl.CaptureWarning, match="capture_begin, the capture is left to Warp"):
+        wp.capture_begin(stream=side)
     work.step()
     wp.launch(double_until, 1, [work.x, work.going, 1.0], stream=side)
     graphs = wp.capture_end(), wp.capture_end(stream=side)
@@ -175,7 +177,7 @@ def test_a_capture_in_a_second_context_is_warps_own_and_that_may_end_during_ours
     core.wp_cuda_context_pop_current()
     with wp.ScopedDevice(wp.map_cuda_device("second", context)):
         x = wp.zeros(4)
-        with wp.ScopedCapture() as theirs:
+        with pytest.warns(gl.CaptureWarning, match="primary"), wp.ScopedCapture() as theirs:
             x.fill_(3.0)
         wp.capture_launch(theirs.graph)
         assert not graph_of(theirs.graph) and x.numpy()[0] == 3

@@ -1,6 +1,8 @@
 """What `graphloop.warp.install()` does to Warp, as far as that can be seen without a GPU."""
 
 import inspect
+import re
+import warnings
 
 import pytest
 
@@ -48,11 +50,26 @@ def test_a_wrong_option_changes_nothing():
     assert wp.capture_begin is before
 
 
+def test_a_capture_that_is_left_to_warp_warns_once_and_names_the_call():
+    graphloop.warp.install()
+    with warnings.catch_warnings(record=True) as given:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            line = inspect.currentframe().f_lineno + 1
+            with wp.ScopedCapture(device="cpu"):
+                pass
+            wp.capture_begin(device="cpu", apic=True)
+            wp.capture_end(device="cpu")
+    assert [(each.filename, each.lineno - line) for each in given] == [(__file__, 0), (__file__, 2)]
+    assert "ScopedCapture, the capture is left to Warp, because it is of" in str(given[0].message)
+    assert re.search("Warp's capture_begin, .* with apic=True", str(given[1].message))
+
+
 def test_work_on_the_cpu_stays_warps():
     graphloop.warp.install()
     with wp.ScopedDevice("cpu"):
         going, x = wp.ones(1, dtype=int), wp.zeros(1)
-        with wp.ScopedCapture() as capture:
+        with pytest.warns(gl.CaptureWarning, match="of the CPU"), wp.ScopedCapture() as capture:
             wp.capture_while(going, lambda value: (x.fill_(value), going.zero_()), value=3.0)
         assert graphloop.warp.graph_of(capture.graph) is None and x.numpy()[0] == 0
         wp.capture_launch(capture.graph)

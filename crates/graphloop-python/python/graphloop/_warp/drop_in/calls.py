@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -14,10 +13,9 @@ from ... import _frameworks, _native
 from ..._capture import control, scopes
 from ..._capture.begin import capture
 from ..._capture.graph import Graph
-from ..._capture.recording import is_launched_without_upload
 from ..._errors import CaptureError, Error, fail
 from ..._frameworks import streams
-from . import fills, graphs
+from . import fallback, fills, graphs
 from .external import Diversion
 
 # A recording changes tables of Warp's that all threads share, so there is one at a time.
@@ -64,6 +62,7 @@ class Calls:
         self._begin_signature = inspect.signature(warp.capture_begin)
         self._begun: _Begun | None = None
         self._diversion: Diversion | None = None
+        self._fallbacks = fallback.Warnings()
 
     def has_loops(self) -> bool:
         """Loops and branches need no conditional nodes here."""
@@ -71,10 +70,12 @@ class Calls:
 
     def capture_begin(self, *args: Any, **kwargs: Any) -> None:
         given = self._begin_signature.bind(*args, **kwargs).arguments
-        stream = self._stream_to_serve(given)
-        if stream is None or not _one_capture.acquire(blocking=False):
+        why = fallback.reason(self._warp, given, self._has_conditional_nodes)
+        if why or not _one_capture.acquire(blocking=False):
+            self._fallbacks.warn_once(why or fallback.ANOTHER_IS_OPEN)
             self._warps["capture_begin"](*args, **kwargs)
             return
+        stream = self._warp.get_device().stream
         try:
             # Warp checks the arguments, and loads its modules if it is asked to.
             self._warps["capture_begin"](*args, **kwargs)
@@ -93,27 +94,10 @@ class Calls:
         # Its runs follow each other, and so can share their temporaries.
         record = functools.partial(self._record, is_strict=False, pool=object())
         try:
-            self._diversion = Diversion(self._warp, stream, record)
+            self._diversion = Diversion(self._warp, stream, record, self._fallbacks)
         except BaseException:
             self._warps["capture_end"](stream=stream)
             raise
-
-    def _stream_to_serve(self, given: dict[str, Any]) -> Any:
-        if given.get("apic") or not _native.has_gpu():
-            return None
-        stream, current = given.get("stream"), self._warp.get_device()
-        device = self._warp.get_device(given.get("device")) if stream is None else stream.device
-        # A recording makes its stream and its device current, which Warp's capture does not.
-        is_current = device == current and device.is_cuda and stream in (None, device.stream)
-        if not is_current or not device.is_primary:
-            return None
-        if device.captures or scopes.innermost() or _is_for_jax() or not device.stream.cuda_stream:
-            return None
-        if not given.get("external"):
-            return None if device.stream.is_capturing else device.stream
-        outer = streams.convert(device.stream)
-        is_torchs = outer._is_captured() and is_launched_without_upload(outer)
-        return device.stream if is_torchs and self._has_conditional_nodes() else None
 
     @contextmanager
     def _record(self, stream: Any, is_strict: bool, **options: Any) -> Iterator[Graph]:
@@ -221,12 +205,3 @@ class Calls:
         if graphs.graph_of(body) is None:
             return body
         return lambda **_: self._warps["capture_launch"](body, stream)
-
-
-def _is_for_jax() -> bool:
-    """Whether Warp's JAX callback is asking, which launches the executable in native code."""
-    frame: Any = sys._getframe()
-    while frame is not None and ".jax" not in frame.f_globals.get("__name__", ""):
-        module = frame.f_globals.get("__name__", "")
-        frame = frame.f_back if module.startswith(("graphloop.", "warp.")) else None
-    return frame is not None and frame.f_globals["__name__"].startswith("warp.")

@@ -16,6 +16,7 @@ from ..._capture import scopes
 from ..._capture.graph import Graph
 from ..._errors import CaptureError, UnsupportedError, fail
 from ..._frameworks import streams
+from . import fallback
 
 _QUESTIONS = ("wp_cuda_stream_is_capturing", "wp_cuda_stream_get_capture_id")
 _SET_STREAM = "wp_cuda_context_set_stream"
@@ -48,10 +49,15 @@ class Diversion:
     """It lasts until `end`, or until a call needs the stream itself. Warp then goes on alone."""
 
     def __init__(
-        self, warp: Any, stream: Any, record: Callable[[Any], AbstractContextManager[Graph]]
+        self,
+        warp: Any,
+        stream: Any,
+        record: Callable[[Any], AbstractContextManager[Graph]],
+        warnings: fallback.Warnings,
     ) -> None:
         """`record` captures a stream of Warp's, which is current."""
         self._warp, self._stream, self._record = warp, stream, record
+        self._warnings = warnings
         self._device, self._core = stream.device, stream.device.runtime.core
         self._set_stream = functools.partial(getattr(self._core, _SET_STREAM), self._device.context)
         self._outer, self._thread = streams.convert(stream), threading.get_ident()
@@ -137,6 +143,7 @@ class Diversion:
                 self._set_stream(own, 0)
         elif _needs_own_stream(name) and not (name == _SET_STREAM and arguments[1] == own):
             self.end()
+            self._warnings.warn_once(fallback.NEEDS_ITS_STREAM)
         return getattr(self._core, name)(*arguments)
 
     def serves(self, stream: Any) -> bool:
