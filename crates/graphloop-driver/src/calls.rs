@@ -123,6 +123,20 @@ macro_rules! driver_calls {
             ) -> UpdateOutcome;
             "cuGraphUpload": plain exec_upload(exec: RawExec, stream: RawStream) -> ();
         }
+        GraphMemory by graph_memory {
+            "cuGraphNodeGetType": plain graph_allocates(graph: RawGraph) -> bool;
+            "cuGraphMemAllocNodeGetParams":
+                plain node_allocation(node: RawNode) -> $crate::Allocation;
+            "cuGraphAddMemAllocNode": plain add_allocation(
+                graph: RawGraph, after: &[RawNode], bytes: u64
+            ) -> (RawNode, Address);
+            "cuGraphAddMemFreeNode":
+                plain add_free(graph: RawGraph, after: &[RawNode], address: Address) -> RawNode;
+            "cuGraphNodeSetEnabled": plain exec_disable_node(exec: RawExec, node: RawNode) -> ();
+            "cuDeviceGraphMemTrim":
+                releases free_graph_memory(memory: LeftAllocated) -> ();
+            "cuMemGetInfo": plain memory_available() -> u64;
+        }
     }};
 }
 

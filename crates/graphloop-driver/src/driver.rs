@@ -46,6 +46,11 @@ pub trait Driver: Memory + Streams + Events + Graphs + Send + Sync + 'static {
     fn updates(&self) -> Option<&dyn Updates> {
         None
     }
+
+    /// Its allocation nodes.
+    fn graph_memory(&self) -> Option<&dyn GraphMemory> {
+        None
+    }
 }
 
 macro_rules! reach {

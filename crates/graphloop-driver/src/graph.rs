@@ -157,6 +157,17 @@ pub struct FillNode {
     pub count: Option<u64>,
 }
 
+/// What an allocation node asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allocation {
+    /// Its size.
+    pub bytes: u64,
+    /// Whether it is memory of the driver's own device, which no other device may use.
+    pub is_local: bool,
+    /// The driver gives each graph its memory in multiples of this.
+    pub chunk: u64,
+}
+
 /// A node to add, or the new contents of one.
 #[derive(Clone, Copy, Debug)]
 pub enum NewNode<'a> {

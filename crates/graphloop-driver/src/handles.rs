@@ -44,6 +44,10 @@ impl RawStream {
 #[repr(transparent)]
 pub struct ConditionHandle(pub u64);
 
+/// The address of memory that a graph's launch has left allocated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeftAllocated(pub Address);
+
 /// Page-locked, coherent host memory that kernels can read and write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pinned {

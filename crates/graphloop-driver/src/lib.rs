@@ -28,14 +28,14 @@ pub mod parts;
 pub use driver::Driver;
 pub use error::{DriverError, Failure, Result};
 pub use graph::{
-    CaptureMode, CaptureState, Conditional, CopyNode, Dependency, Edge, EdgeData, FillNode,
-    KernelNode, NewNode, Node, NodeKind, Topology, UpdateOutcome,
+    Allocation, CaptureMode, CaptureState, Conditional, CopyNode, Dependency, Edge, EdgeData,
+    FillNode, KernelNode, NewNode, Node, NodeKind, Topology, UpdateOutcome,
 };
 /// The kernels that a backend loads for the library, and their arguments.
 pub use graphloop_control as control;
 pub use handles::{
-    Address, ConditionHandle, MemoryKind, Pinned, RawEvent, RawExec, RawFunction, RawGraph,
-    RawModule, RawNode, RawStream,
+    Address, ConditionHandle, LeftAllocated, MemoryKind, Pinned, RawEvent, RawExec, RawFunction,
+    RawGraph, RawModule, RawNode, RawStream,
 };
 pub use info::{BackendKind, Capabilities, DeviceInfo};
 pub use kernel::{HostCall, HostFn, HostKernel, HostRole, Image, Launch, Origin, TWIN_SUFFIX};

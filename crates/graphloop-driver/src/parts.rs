@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use crate::control::Builtin;
 use crate::{
-    Address, CaptureMode, CaptureState, ConditionHandle, Conditional, CopyNode, Dependency, Image,
-    Launch, MemoryKind, NewNode, Origin, Pinned, RawEvent, RawExec, RawFunction, RawGraph,
-    RawModule, RawNode, RawStream, Result, Topology, UpdateOutcome,
+    Address, Allocation, CaptureMode, CaptureState, ConditionHandle, Conditional, CopyNode,
+    Dependency, Image, Launch, LeftAllocated, MemoryKind, NewNode, Origin, Pinned, RawEvent,
+    RawExec, RawFunction, RawGraph, RawModule, RawNode, RawStream, Result, Topology, UpdateOutcome,
 };
 
 /// Memory for the library's own words, and the means to set them.
@@ -232,4 +232,29 @@ pub trait Updates {
     /// Enqueues an executable's upload, which one with switchable nodes needs before its first
     /// launch and after each change. It is not made on the stream of that launch.
     fn exec_upload(&self, exec: RawExec, stream: RawStream) -> Result<()>;
+}
+
+/// The nodes that stream-ordered allocations and frees leave in a capture.
+pub trait GraphMemory {
+    /// Whether a graph has such a node, which is far quicker than reading all its nodes.
+    fn graph_allocates(&self, graph: RawGraph) -> Result<bool>;
+    /// What an allocation node asks for.
+    fn node_allocation(&self, node: RawNode) -> Result<Allocation>;
+    /// Adds a node that allocates memory of this device. It may be given addresses that its
+    /// ancestors have freed.
+    fn add_allocation(
+        &self,
+        graph: RawGraph,
+        after: &[RawNode],
+        bytes: u64,
+    ) -> Result<(RawNode, Address)>;
+    /// Adds a node that frees an allocation node's memory.
+    fn add_free(&self, graph: RawGraph, after: &[RawNode], address: Address) -> Result<RawNode>;
+    /// Makes a kernel, copy or fill node of an executable do nothing, or answers `NotSupported`.
+    fn exec_disable_node(&self, exec: RawExec, node: RawNode) -> Result<()>;
+    /// Frees what a launch has left allocated, and returns the memory that no graph needs just now
+    /// to the device.
+    fn free_graph_memory(&self, memory: LeftAllocated) -> Result<()>;
+    /// Bytes of device memory that are not in use.
+    fn memory_available(&self) -> Result<u64>;
 }

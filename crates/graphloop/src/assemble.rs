@@ -29,6 +29,7 @@ impl Part {
             kernels: Default::default(),
             allocations: None,
             has_copies: Default::default(),
+            temporaries: Default::default(),
         };
         Ok(Arc::new(recorded).items()?.pop().map(Self))
     }

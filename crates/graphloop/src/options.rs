@@ -105,6 +105,10 @@ impl Default for Options {
 }
 
 impl Options {
+    pub(crate) fn may_tune(&self) -> bool {
+        self.tuning && self.lowering == Lowering::Auto
+    }
+
     /// The defaults: `auto`, with tuning and the check.
     pub fn new() -> Self {
         Self::default()

@@ -42,10 +42,10 @@ impl Capture {
 #[derive(Clone)]
 pub(super) struct Membership {
     pub capture: usize,
-    frontier: Vec<Dependency>,
+    pub frontier: Vec<Dependency>,
 }
 
-fn ordinary(node: RawNode) -> Dependency {
+pub(super) fn ordinary(node: RawNode) -> Dependency {
     Dependency { node, data: EdgeData::default() }
 }
 

@@ -164,6 +164,19 @@ impl Device {
         Ok(UpdateOutcome::Updated)
     }
 
+    pub fn exec_disable_node(&self, exec: RawExec, node: RawNode) -> Answer<()> {
+        let mut state = self.lock();
+        let exec = state.execs.get_mut(exec)?;
+        let place = exec.places.get(&node);
+        let &(part, index) =
+            place.ok_or_else(|| Refusal::invalid("the node is of another graph"))?;
+        let work = &mut Arc::make_mut(&mut exec.program).parts[part].nodes[index].work;
+        let can = matches!(work, Work::Kernel(_) | Work::Copy { .. } | Work::Fill { .. });
+        require(can, codes::NOT_SUPPORTED, "only a kernel, a copy or a fill can be disabled")?;
+        *work = Work::Empty;
+        Ok(())
+    }
+
     pub fn exec_upload(&self, exec: RawExec, stream: RawStream) -> Answer<()> {
         let mut state = self.lock();
         state.not_recording(stream, "uploading a graph")?;

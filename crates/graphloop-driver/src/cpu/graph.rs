@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::device::{Answer, Device, Refusal, State, Table, fresh, require, supported, valid};
 use super::kept::Kept;
+use super::memory::admit;
 use super::program::Switch;
 use super::work::Work;
 use crate::{
@@ -121,6 +122,12 @@ impl Graphs {
         if earlier.is_empty() {
             return Ok(true);
         }
+        let precedes = self.ancestors(graph, later)?;
+        Ok(earlier.iter().all(|end| self.places.get(end.node).is_ok_and(|place| precedes[place.1])))
+    }
+
+    /// For each node, whether work after `later` would follow it.
+    pub fn ancestors(&self, graph: RawGraph, later: &[Dependency]) -> Answer<Vec<bool>> {
         let nodes = &self.get(graph)?.nodes;
         let mut precedes = vec![false; nodes.len()];
         self.resolve(graph, later)?.into_iter().for_each(|(index, _)| precedes[index] = true);
@@ -129,7 +136,7 @@ impl Graphs {
                 node.after.iter().for_each(|(from, _)| precedes[*from] = true);
             }
         }
-        Ok(earlier.iter().all(|end| self.places.get(end.node).is_ok_and(|place| precedes[place.1])))
+        Ok(precedes)
     }
 }
 
@@ -145,7 +152,15 @@ impl State {
         };
         match *node {
             NewNode::Empty => Ok(Work::Empty),
-            NewNode::CopyOf(node) => original(node),
+            NewNode::CopyOf(node) => {
+                let work = original(node)?;
+                match work {
+                    Work::Copy { to, from, bytes } => admit(to, bytes).and(admit(from, bytes))?,
+                    Work::Fill { to, width, count, .. } => admit(to, count * u64::from(width))?,
+                    _ => {}
+                }
+                Ok(work)
+            }
             NewNode::Kernel { ref launch, like } => {
                 if let Some(like) = like {
                     valid(original(like)?.is_kernel(), "only a kernel node has launch attributes")?;

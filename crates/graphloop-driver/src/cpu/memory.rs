@@ -2,6 +2,7 @@
 
 use std::alloc::Layout;
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
@@ -21,6 +22,8 @@ const QUARANTINE_BLOCKS: usize = 512;
 const QUARANTINE_BYTES: usize = 8 << 20;
 
 static BLOCKS: RwLock<BTreeMap<Address, Block>> = RwLock::new(BTreeMap::new());
+/// The live allocations within chunks, each with its end. It is locked after `BLOCKS`.
+static PARTS: RwLock<BTreeMap<Address, Address>> = RwLock::new(BTreeMap::new());
 
 #[derive(Clone, Copy)]
 struct Block {
@@ -28,7 +31,9 @@ struct Block {
     heap: usize,
     kind: MemoryKind,
     live: bool,
-    /// An allocation node owns the address, and makes it live each time that it runs.
+    /// Whether allocation nodes cut it into parts. It is then live while any of them is.
+    is_chunk: bool,
+    /// Whether such a node still exists.
     reserved: bool,
 }
 
@@ -37,12 +42,37 @@ fn find(address: Address) -> Option<(Block, usize)> {
     let blocks = BLOCKS.read();
     let (start, block) = blocks.range(..=address).next_back()?;
     let rest = (block.layout.size() as u64).checked_sub(address - start)?;
+    if block.is_chunk && rest > 0 {
+        // A kernel cannot tell where one part ends and the next begins.
+        let (parts, mut end) = (PARTS.read(), address);
+        while let Some(part) = part_in(&parts, end).filter(|_| end < address + rest) {
+            end = part.end;
+        }
+        let (live, rest) = if end > address { (true, end - address) } else { (false, rest) };
+        return Some((Block { live, ..*block }, rest as usize));
+    }
     (rest > 0).then_some((*block, rest as usize))
+}
+
+fn part_in(parts: &BTreeMap<Address, Address>, address: Address) -> Option<Range<Address>> {
+    let (&start, &end) = parts.range(..=address).next_back()?;
+    (address < end).then_some(start..end)
+}
+
+/// Where the chunk that holds an address begins.
+fn chunk_of(address: Address) -> Option<Address> {
+    let blocks = BLOCKS.read();
+    let (&start, block) = blocks.range(..=address).next_back()?;
+    (block.is_chunk && address - start < block.layout.size() as u64).then_some(start)
 }
 
 fn release(address: Address) {
     let block = BLOCKS.write().remove(&address);
     if let Some(block) = block {
+        if block.is_chunk {
+            let bytes = address..address + block.layout.size() as u64;
+            PARTS.write().retain(|start, _| !bytes.contains(start));
+        }
         // SAFETY: the table held this allocation with this layout, and only one caller removes it.
         unsafe { std::alloc::dealloc(address as *mut u8, block.layout) };
     }
@@ -60,6 +90,8 @@ pub(super) fn touch(address: Address, bytes: u64) -> Answer<()> {
 
 /// Refuses a range that work submitted now could not use.
 pub(super) fn admit(address: Address, bytes: u64) -> Answer<()> {
+    let fits = part_in(&PARTS.read(), address).is_none_or(|part| bytes <= part.end - address);
+    valid(fits, "a copy or a fill stays within one allocation")?;
     check(address, bytes, |block| block.live || block.reserved, codes::INVALID_VALUE)
 }
 
@@ -107,7 +139,8 @@ impl Heap {
         }
         // SAFETY: these bytes were just allocated.
         unsafe { start.write_bytes(POISON, bytes) };
-        let block = Block { layout, heap: self.id, kind, live: !reserved, reserved };
+        let block =
+            Block { layout, heap: self.id, kind, live: !reserved, is_chunk: reserved, reserved };
         BLOCKS.write().insert(start as Address, block);
         Ok(start as Address)
     }
@@ -142,6 +175,15 @@ impl Heap {
     }
 
     pub fn free(&self, address: Address, kind: MemoryKind) -> Answer<()> {
+        if let Some(chunk) = chunk_of(address).filter(|_| kind == MemoryKind::Device) {
+            return self.change(chunk, |block| {
+                let mut parts = PARTS.write();
+                valid(parts.remove(&address).is_some(), "the memory is not allocated")?;
+                block.live =
+                    parts.range(chunk..chunk + block.layout.size() as u64).next().is_some();
+                Ok(())
+            });
+        }
         self.change(address, |block| {
             valid(block.kind == kind, "pinned and device memory each have their own free")?;
             valid(std::mem::take(&mut block.live), "the memory was already freed")
@@ -158,32 +200,43 @@ impl Drop for Heap {
     }
 }
 
-/// The address of an allocation node, which stays the same for as long as the node lives.
-pub(super) struct Reservation {
-    pub address: Address,
+/// Addresses for the allocation nodes of one graph, which stay the same for as long as those live.
+pub(super) struct Chunk {
+    pub bytes: Range<Address>,
     context: Arc<Context>,
 }
 
-impl Reservation {
-    /// Runs the node.
-    pub fn claim(&self) -> Answer<()> {
-        self.context.heap.change(self.address, |block| {
+impl Chunk {
+    pub fn new(context: &Arc<Context>, bytes: u64) -> Answer<Self> {
+        let start = context.heap.alloc(bytes as usize, MemoryKind::Device, true)?;
+        Ok(Self { bytes: start..start + bytes, context: context.clone() })
+    }
+
+    /// Runs a node that allocates these of its bytes.
+    pub fn claim(&self, part: Range<Address>) -> Answer<()> {
+        self.context.heap.change(self.bytes.start, |block| {
+            let mut parts = PARTS.write();
+            let is_free = parts.range(..part.end).next_back().is_none_or(|it| *it.1 <= part.start);
             let rule = "an allocation node ran again before its memory was freed";
-            require(!std::mem::replace(&mut block.live, true), codes::LAUNCH_FAILED, rule)?;
-            // SAFETY: the block is allocated, and was not live, so nothing else uses it.
-            unsafe { (self.address as *mut u8).write_bytes(POISON, block.layout.size()) };
+            require(is_free, codes::LAUNCH_FAILED, rule)?;
+            parts.insert(part.start, part.end);
+            block.live = true;
+            // SAFETY: the bytes are allocated, and were not live, so nothing else uses them.
+            unsafe {
+                (part.start as *mut u8).write_bytes(POISON, (part.end - part.start) as usize)
+            };
             Ok(())
         })
     }
 }
 
-impl Drop for Reservation {
+impl Drop for Chunk {
     fn drop(&mut self) {
         let unreserve = |block: &mut Block| {
             block.reserved = false;
             Ok(())
         };
-        if let Err(fault) = self.context.heap.change(self.address, unreserve) {
+        if let Err(fault) = self.context.heap.change(self.bytes.start, unreserve) {
             self.context.lose(fault);
         }
     }
@@ -228,11 +281,16 @@ impl Device {
     }
 
     pub fn memory_kind(&self, address: Address) -> Answer<MemoryKind> {
-        Ok(self.context.heap.kind(address))
+        // A driver knows nothing of an allocation node's memory until a launch has mapped it.
+        Ok(bytes_at(address).map_or(MemoryKind::Pageable, |_| self.context.heap.kind(address)))
     }
 
-    pub fn memory_range(&self, address: Address) -> Answer<Option<std::ops::Range<Address>>> {
-        let found = find(address).filter(|_| self.context.heap.kind(address) == MemoryKind::Device);
+    pub fn memory_range(&self, address: Address) -> Answer<Option<Range<Address>>> {
+        if let Some(part) = part_in(&PARTS.read(), address) {
+            return Ok(Some(part));
+        }
+        let found =
+            find(address).filter(|_| matches!(self.memory_kind(address), Ok(MemoryKind::Device)));
         Ok(found.map(|(block, rest)| {
             let end = address + rest as u64;
             end - block.layout.size() as u64..end
@@ -248,21 +306,21 @@ impl Device {
 
     pub fn alloc_async(&self, stream: RawStream, bytes: usize) -> Answer<Address> {
         let mut state = self.lock();
-        let recording = state.recording(stream)?.is_some();
-        let address = self.context.heap.alloc(bytes, MemoryKind::Device, recording)?;
-        if recording {
-            let reservation = Reservation { address, context: self.context.clone() };
-            state.submit(&self.context, stream, Ok(Work::Alloc(Arc::new(reservation))))?;
-        }
-        Ok(address)
+        let Some(capture) = state.recording(stream)? else {
+            return self.context.heap.alloc(bytes, MemoryKind::Device, false);
+        };
+        let (graph, after) =
+            (state.captures.get(capture)?.graph, state.membership(stream)?.frontier.clone());
+        let (work, address) = self.allocation(&state.graphs, graph, &after, bytes as u64)?;
+        state.record(capture, stream, work).map(|()| address)
     }
 
     pub fn free_async(&self, stream: RawStream, address: Address) -> Answer<()> {
         let mut state = self.lock();
         let recording = state.recording(stream)?.is_some();
-        let work = self.context.heap.change(address, |block| {
+        let work = self.context.heap.change(chunk_of(address).unwrap_or(address), |block| {
             valid(block.kind == MemoryKind::Device, "only device memory is freed on a stream")?;
-            valid(block.reserved || !recording, "a graph can only free what a graph allocated")?;
+            valid(block.is_chunk || !recording, "a graph can only free what a graph allocated")?;
             valid(block.live || block.reserved, "the memory was already freed")
         });
         state.submit(&self.context, stream, work.map(|()| Work::Free(address)))

@@ -4,6 +4,7 @@
 //! Where a real driver would hang, crash or corrupt memory, this one answers with an error that
 //! names the rule, or loses the context.
 
+mod allocations;
 mod any_order;
 mod capture;
 mod device;
@@ -138,6 +139,10 @@ impl Driver for Cpu {
         inspection: Inspection,
         conditionals: Conditionals,
         updates: Updates,
+    }
+
+    fn graph_memory(&self) -> Option<&dyn parts::GraphMemory> {
+        (self.0.info.capabilities != Profile::Hip.capabilities()).then_some(self)
     }
 }
 

@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::allocations::Part;
 use super::device::{Answer, Context, Refusal};
-use super::memory::{Reservation, touch};
+use super::memory::touch;
 use super::module::Kernel;
 use super::program::Conditions;
 use crate::{
@@ -24,7 +25,7 @@ pub(super) enum Work {
     Fill { to: Address, value: u32, width: u32, count: u64 },
     Host(extern "C" fn(usize), usize),
     Record(RawEvent, Stamp),
-    Alloc(Arc<Reservation>),
+    Alloc(Part),
     Free(Address),
     Conditional(ConditionHandle, Conditional),
     Empty,
@@ -61,7 +62,7 @@ impl Work {
             }
             Self::Host(..) => NodeKind::Host,
             Self::Record(..) => NodeKind::EventRecord,
-            Self::Alloc(ref reservation) => NodeKind::Alloc(reservation.address),
+            Self::Alloc(ref part) => NodeKind::Alloc(part.start),
             Self::Free(address) => NodeKind::Free(address),
             Self::Conditional(..) => NodeKind::Conditional,
             Self::Empty => NodeKind::Empty,
@@ -118,7 +119,7 @@ impl Work {
             }
             Self::Host(function, data) => function(data),
             Self::Record(_, ref stamp) => *stamp.lock() = Some(Instant::now()),
-            Self::Alloc(ref reservation) => reservation.claim()?,
+            Self::Alloc(ref part) => part.claim()?,
             Self::Free(address) => {
                 let freed = scope.context.heap.free(address, MemoryKind::Device);
                 freed.map_err(|refusal| Refusal { code: codes::ILLEGAL_ADDRESS, ..refusal })?;

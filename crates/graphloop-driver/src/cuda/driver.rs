@@ -22,6 +22,7 @@ impl Driver for Cuda {
         inspection: Inspection,
         conditionals: Conditionals,
         updates: Updates,
+        graph_memory: GraphMemory,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The backend over the CUDA driver, 12.0 or newer, which is loaded at run time.
 
+mod allocations;
 mod driver;
 mod executable;
 mod loader;

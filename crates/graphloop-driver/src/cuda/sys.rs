@@ -64,6 +64,8 @@ declare! {
         CU_MEMORYTYPE_HOST: i32 = 1;
         CU_MEMORYTYPE_DEVICE: i32 = 2;
         CU_MEMORYTYPE_ARRAY: i32 = 3;
+        CU_MEM_ALLOCATION_TYPE_PINNED: i32 = 1;
+        CU_MEM_LOCATION_TYPE_DEVICE: i32 = 1;
         CU_STREAM_NON_BLOCKING: u32 = 1;
         CU_EVENT_DISABLE_TIMING: u32 = 2;
         CU_EVENT_RECORD_EXTERNAL: u32 = 1;
@@ -132,9 +134,12 @@ declare! {
             dst: CUdeviceptr, pitch: usize, value: u32, elementSize: u32, width: usize, height: usize,
         }
         CUDA_HOST_NODE_PARAMS { r#fn: CUhostFn, userData: HostPointer }
+        CUmemLocation { r#type: i32, id: i32 }
+        CUmemAccessDesc { location: CUmemLocation, flags: i32 }
+        CUmemPoolProps { allocType: i32, handleTypes: i32, location: CUmemLocation, _rest: [u64; 9] }
         CUDA_MEM_ALLOC_NODE_PARAMS {
-            poolProps: [u64; 11], accessDescs: usize, accessDescCount: usize, bytesize: usize,
-            dptr: CUdeviceptr,
+            poolProps: CUmemPoolProps, accessDescs: *const CUmemAccessDesc, accessDescCount: usize,
+            bytesize: usize, dptr: CUdeviceptr,
         }
         CUDA_CONDITIONAL_NODE_PARAMS {
             handle: CUgraphConditionalHandle, r#type: i32, size: u32, phGraph_out: *mut CUgraph,
@@ -171,6 +176,7 @@ declare! {
         cuMemGetInfo @3020 (*mut usize, *mut usize);
         cuMemAllocAsync @11020 (*mut CUdeviceptr, usize, CUstream);
         cuMemFreeAsync @11020 (CUdeviceptr, CUstream);
+        cuDeviceGraphMemTrim @11040 (CUdevice);
         cuMemHostAlloc @2020 (*mut HostPointer, usize, u32);
         cuMemHostGetDevicePointer @3020 (*mut CUdeviceptr, HostPointer, u32);
         cuMemFreeHost @2000 (HostPointer);
@@ -264,9 +270,14 @@ declare! {
         cuGraphAddEmptyNode @10000 (*mut CUgraphNode, CUgraph, *const CUgraphNode, usize);
         cuGraphAddEventRecordNode @11010 (*mut CUgraphNode, CUgraph, *const CUgraphNode, usize, CUevent);
         cuGraphAddEventWaitNode @11010 (*mut CUgraphNode, CUgraph, *const CUgraphNode, usize, CUevent);
+        cuGraphAddMemAllocNode @11040 (
+            *mut CUgraphNode, CUgraph, *const CUgraphNode, usize, *mut CUDA_MEM_ALLOC_NODE_PARAMS,
+        );
+        cuGraphAddMemFreeNode @11040 (*mut CUgraphNode, CUgraph, *const CUgraphNode, usize, CUdeviceptr);
 
         cuGraphInstantiateWithParams @12000 (*mut CUgraphExec, CUgraph, *mut CUDA_GRAPH_INSTANTIATE_PARAMS);
         cuGraphExecDestroy @10000 (CUgraphExec);
+        cuGraphNodeSetEnabled @11060 (CUgraphExec, CUgraphNode, u32);
         cuGraphUpload @11010 (CUgraphExec, CUstream);
         cuGraphLaunch @10000 (CUgraphExec, CUstream);
         cuGraphExecUpdate @12000 (CUgraphExec, CUgraph, *mut CUgraphExecUpdateResultInfo);

@@ -171,6 +171,10 @@ impl Books<'_> {
         self.release(Resource::Memory(address), |inner| inner.free_async(stream, address))
     }
 
+    fn free_graph_memory(self, memory: LeftAllocated) -> Result<()> {
+        self.release(Resource::Memory(memory.0), |inner| inner.free_graph_memory(memory))
+    }
+
     fn capture_begin(self, stream: RawStream, mode: CaptureMode) -> Result<()> {
         self.0.inner.capture_begin(stream, mode).map(|()| self.enter(capture_on(stream), 0))
     }

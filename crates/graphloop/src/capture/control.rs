@@ -117,7 +117,7 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// If the graph is of another device or holds stream-ordered allocations, or the result would
+    /// If the graph is of another device or allocates in each launch, or the result would
     /// nest too deep.
     #[track_caller]
     pub fn insert(&self, graph: &Graph) -> Result<()> {
@@ -159,10 +159,15 @@ impl Stream {
         let location = head.location.clone();
         let mode = recording::blame("the control call", &location, || {
             let mode = self.mode()?;
-            let ready = self.check(&head).and_then(|()| match mode {
-                Mode::Recording(_) => head.condition.place(self.device()),
-                Mode::Direct | Mode::Foreign => Ok(()),
-            });
+            let mut ready = self.check(&head);
+            if let Mode::Recording(recorder) = &mode {
+                // A scalar in a stream-ordered allocation is no memory until its segment has ended.
+                if ready.is_err() {
+                    recorder.cut(&location)?;
+                    ready = self.check(&head);
+                }
+                ready = ready.and_then(|()| head.condition.place(self.device()));
+            }
             ready.map_err(|error| error.within([head.name()]))?;
             Ok(mode)
         })?;

@@ -2,6 +2,7 @@
 
 use graphloop_driver::{CaptureMode, CaptureState, Dependency, EdgeData, RawGraph, RawNode};
 
+use super::allocations::Purpose;
 use crate::device::{Owned, hold_deferred, recording};
 use crate::location::Location;
 use crate::{Error, Options, Result, Stream, run};
@@ -31,7 +32,7 @@ pub(crate) fn embed(
             let capture = stream.begin_capture(options)?.record(&mut *body, location)?;
             let check_uploads = capture.check_of_uploads();
             let handover = capture.recorder.sole_insertion();
-            let program = capture.end(location)?;
+            let program = capture.end(Some(Purpose::Copying), location)?;
             check_uploads(&program).map(|()| (program, handover))
         };
         let before: Vec<_> = frontier.iter().map(|dependency| dependency.node).collect();

@@ -1,5 +1,6 @@
 //! Recording a stream's work as a program.
 
+mod allocations;
 mod check;
 mod control;
 mod direct;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 pub use recorder::Again;
 pub(crate) use recorder::{Recorder, check_depth};
 
+use self::allocations::Purpose;
 use crate::device::hold_deferred;
 use crate::device::recording::{self, Recording};
 use crate::location::Location;
@@ -46,7 +48,8 @@ impl Capture {
         let _held = hold_deferred();
         let (device, options) = (self.recorder.stream().device().clone(), self.options.clone());
         let check_uploads = self.check_of_uploads();
-        let program = self.end(&location)?;
+        let purpose = options.may_tune().then_some(Purpose::Tuning);
+        let program = self.end(purpose, &location)?;
         recording::blame("build", &location, || {
             check_uploads(&program)?;
             Graph::new(&device, program, options).inspect(claim_buffers)
@@ -64,7 +67,9 @@ impl Capture {
         let _held = hold_deferred();
         let device = self.recorder.stream().device().clone();
         let check_uploads = self.check_of_uploads();
-        let program = self.end(&location)?;
+        // One that runs as it was recorded goes on so, which is quick to update.
+        let purpose = graph.program().plain().is_none().then_some(Purpose::Tuning);
+        let program = self.end(purpose, &location)?;
         recording::blame("update", &location, || {
             device.check_same("the graph", graph.device())?;
             // An update in place of a graph without copies is spared the search.
@@ -92,8 +97,9 @@ impl Capture {
         Ok(self)
     }
 
-    fn end(self, location: &Location) -> Result<Program> {
-        self.recorder.finish(location)
+    /// A program without control flow gets fixed memory only for a `purpose`.
+    fn end(self, purpose: Option<Purpose>, location: &Location) -> Result<Program> {
+        self.recorder.finish(purpose, location)
     }
 }
 

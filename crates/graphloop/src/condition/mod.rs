@@ -112,6 +112,10 @@ impl Condition {
         self.comparisons.iter().map(|comparison| comparison.term)
     }
 
+    pub(crate) fn buffers_mut(&mut self) -> impl Iterator<Item = &mut Buffer<u8>> {
+        self.comparisons.iter_mut().flat_map(|it| it.bound.iter_mut().chain([&mut it.scalar]))
+    }
+
     /// The bytes that deciding reads.
     pub(crate) fn scalars(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
         let buffers = self.comparisons.iter().flat_map(|it| it.bound.iter().chain([&it.scalar]));

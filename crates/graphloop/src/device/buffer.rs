@@ -34,6 +34,18 @@ pub struct Memory {
     is_exposed: AtomicBool,
 }
 
+/// An owner that frees on the stream, in a capture too. A graph that kept it would hold that free
+/// back, so none does: whoever records vouches for the memory.
+pub(crate) struct Borrowed {
+    pub _owner: Box<dyn Any + Send + Sync>,
+}
+
+impl Memory {
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.owner.is::<Borrowed>()
+    }
+}
+
 impl Drop for Memory {
     fn drop(&mut self) {
         if let Some(bytes) = self.users.take().filter(|_| *self.is_exposed.get_mut()) {
@@ -96,6 +108,14 @@ impl<T: Pod> Buffer<T> {
         let bytes = self.address..self.address + self.size() as u64;
         Arc::get_mut(&mut self.memory).into_iter().for_each(|it| it.users = Some(bytes.clone()));
         self
+    }
+
+    /// If its memory is [`Borrowed`], lets go of that and returns it.
+    pub(crate) fn give_back(&mut self) -> Option<Arc<Memory>> {
+        let unowned =
+            || Self::wrap(&self.memory.device, self.address, self.len, true, Box::new(()));
+        let unowned = self.memory.is_borrowed().then(unowned)?;
+        Some(std::mem::replace(self, unowned).memory)
     }
 
     /// Its elements.

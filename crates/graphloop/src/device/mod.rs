@@ -28,6 +28,7 @@ mod wait;
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
 use graphloop_driver::{BackendKind, Capabilities, CaptureMode, DeviceInfo, Driver, RawFunction};
@@ -36,6 +37,8 @@ use parking_lot::Mutex;
 pub use adopt::{Finder, Registration};
 pub use allocations::Allocations;
 pub(crate) use allocations::Told;
+#[cfg(feature = "candle")]
+pub(crate) use buffer::Borrowed;
 pub use buffer::Buffer;
 pub(crate) use buffer::Memory;
 pub(crate) use claims::Claimant;
@@ -75,6 +78,8 @@ pub(crate) struct Shared {
     /// Kernels loaded elsewhere whose PTX was handed over.
     adopted: Mutex<HashMap<RawFunction, Weak<KernelData>>>,
     finders: Mutex<Vec<Arc<Finder>>>,
+    /// Bytes that graphs hold as the fixed memory of stream-ordered allocations.
+    pub fixed_bytes: AtomicU64,
     declared: declared::Table,
     claimants: claims::Claimants,
     background_error: Mutex<Option<Error>>,
@@ -108,6 +113,7 @@ impl Device {
             recordings: Mutex::default(),
             adopted: Mutex::default(),
             finders: Mutex::default(),
+            fixed_bytes: AtomicU64::new(0),
             declared: Mutex::default(),
             claimants: Mutex::default(),
             background_error: Mutex::default(),

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
 use graphloop_driver::{
-    Address, CaptureMode, Pinned, RawEvent, RawExec, RawGraph, RawModule, RawStream,
+    Address, CaptureMode, LeftAllocated, Pinned, RawEvent, RawExec, RawGraph, RawModule, RawStream,
 };
 
 use super::{Device, recording, unless_exiting};
@@ -40,6 +40,7 @@ macro_rules! handles {
 
 handles! {
     Memory(Address) => free,
+    GraphMemory(LeftAllocated) => free_graph_memory,
     Pinned(Pinned) => free_pinned,
     Stream(RawStream) => stream_destroy,
     Event(RawEvent) => event_destroy,
@@ -119,18 +120,25 @@ pub(crate) struct Owned<H: Copy + Into<Handle>> {
     raw: H,
     /// Its share of the backlog, if its release waits for the whole device.
     weight: Option<usize>,
+    is_released: bool,
 }
 
 impl<H: Copy + Into<Handle>> Owned<H> {
     pub fn new(device: &Device, raw: H) -> Self {
         let waits = matches!(raw.into(), Handle::Memory(_) | Handle::Pinned(_) | Handle::Module(_));
-        Self { device: device.clone(), raw, weight: waits.then_some(1) }
+        Self { device: device.clone(), raw, weight: waits.then_some(1), is_released: false }
     }
 
     /// Says that the release waits, as that of an executable with conditional nodes does.
     pub fn waiting(mut self, weight: usize) -> Self {
         self.weight = Some(weight);
         self
+    }
+
+    /// Releases it at once, although this thread is recording. The release must not wait.
+    pub fn release_now(mut self) {
+        self.is_released = true;
+        release(&self.device, self.raw.into());
     }
 
     pub fn waits(&self) -> bool {
@@ -154,13 +162,14 @@ impl<H: Copy + Into<Handle>> Owned<H> {
 
 impl<H: Copy + Into<Handle>> Drop for Owned<H> {
     fn drop(&mut self) {
-        let Self { device, raw, weight } = self;
+        let Self { device, raw, weight, is_released } = self;
         match (recording::innermost(), *weight) {
+            _ if *is_released => {}
             // The handle is the parent's.
             _ if device.is_inherited() => {}
             (Some(_), weight) => {
                 let raw: Handle = (*raw).into();
-                defer(Box::new(Owned { device: device.clone(), raw, weight }));
+                defer(Box::new(Owned { device: device.clone(), raw, weight, is_released: false }));
             }
             (None, Some(weight)) => {
                 _ = unless_exiting(|| device.release_in_gap((*raw).into(), weight))

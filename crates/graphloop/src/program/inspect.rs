@@ -4,9 +4,9 @@ use graphloop_driver::control::{Builtin, Guard, Move};
 use graphloop_driver::{CopyNode, FillNode, KernelNode, MemoryKind, Node, NodeKind, RawFunction};
 
 use super::work::{KernelLaunch, Kind};
-use super::{Edges, Guardable, Recorded, Work};
+use super::{Edges, Guardable, Recorded, Temporaries, Work};
 use crate::device::MOVE_THREADS;
-use crate::{Device, Kernel, Result};
+use crate::{Device, Error, Kernel, Result};
 
 /// The driver's side of a [`Work`], which only emission uses.
 #[derive(Clone)]
@@ -58,6 +58,15 @@ pub(super) fn inspect(
     if programmatic {
         guard = Err("was recorded with a programmatic edge".into());
     }
+    let needs_kernel =
+        matches!(&recorded.temporaries, Temporaries::Fixed(it) if it.is_straddled_by(node.kind));
+    if let (true, Err(why)) = (needs_kernel, &guard) {
+        let cause = format!(
+            "a copy that {why} is of a stream-ordered allocation, part of whose memory goes to a \
+             later one that lasts across a control call"
+        );
+        return Err(Error::capture(cause).remedy("Make the lasting allocation first."));
+    }
     let (blocks, threads) = match (&guard, &kind) {
         (Ok(Guardable::Move(_, work)), _) => (work.count.div_ceil(MOVE_THREADS), MOVE_THREADS),
         (_, Kind::Kernel(kernel)) => (kernel.blocks, kernel.threads),
@@ -69,7 +78,17 @@ pub(super) fn inspect(
     let waves = blocks as f64 * threads.max(64) as f64 / room.max(1.0);
     let (refused, uncopyable) = placement(device, node.kind)?;
     Ok((
-        Work { kind, after, waves, guard, refused, uncopyable, programmatic, footprint: None },
+        Work {
+            kind,
+            after,
+            waves,
+            guard,
+            refused,
+            uncopyable,
+            programmatic,
+            needs_kernel,
+            footprint: None,
+        },
         handles,
     ))
 }
@@ -84,11 +103,6 @@ fn placement(
     kind: NodeKind,
 ) -> Result<(Option<&'static str>, Option<&'static str>)> {
     const REFUSED: Option<&str> = Some("cannot be in the body of a conditional node");
-    macro_rules! workspace {
-        () => {
-            " (cuBLAS records one if it has no workspace: give it one with cublasSetWorkspace)"
-        };
-    }
     let driver = device.driver();
     let pageable = |at| Ok::<_, crate::Error>(driver.memory_kind(at)? == MemoryKind::Pageable);
     Ok(match kind {
@@ -117,11 +131,7 @@ fn placement(
             }
             verdict
         }
-        NodeKind::Alloc(_) => (
-            Some(concat!("cannot be in the body of a conditional node", workspace!())),
-            Some(concat!("cannot be copied into another graph", workspace!())),
-        ),
-        NodeKind::Free(_) | NodeKind::Conditional | NodeKind::Other(_) => {
+        NodeKind::Alloc(_) | NodeKind::Free(_) | NodeKind::Conditional | NodeKind::Other(_) => {
             (REFUSED, Some("cannot be copied into another graph"))
         }
     })

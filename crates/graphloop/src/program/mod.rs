@@ -6,6 +6,7 @@ mod named;
 mod node_set;
 mod outline;
 mod segment;
+mod temporaries;
 mod work;
 
 use std::any::Any;
@@ -18,11 +19,13 @@ pub(crate) use named::words;
 pub use named::words_in_graph;
 pub(crate) use node_set::NodeSet;
 pub(crate) use outline::{Outline, Site};
-pub(crate) use segment::{Recorded, Segment};
+pub(crate) use segment::{Recorded, Segment, sorted};
+pub(crate) use temporaries::{FixedMemory, Temporaries, straddles};
 pub(crate) use work::{Edge, EdgeKind, Edges, Guardable, Kind, Work, sinks};
 
+use crate::device::Memory;
 use crate::location::Location;
-use crate::{Condition, Kernel, Loop};
+use crate::{Buffer, Condition, Kernel, Loop};
 
 /// How deep constructs can nest. CUDA's conditional nodes were seen to nest this deep.
 pub(crate) const MAX_DEPTH: usize = 64;
@@ -120,6 +123,16 @@ impl Head {
             Control::While(limits) | Control::DoWhile(limits) => Some(limits),
             Control::If | Control::Switch { .. } => None,
         }
+    }
+
+    /// Lets go of the memory that no graph may keep, and returns it.
+    pub fn give_back(&mut self) -> Vec<Arc<Memory>> {
+        let counter = match &mut self.control {
+            Control::While(limits) | Control::DoWhile(limits) => limits.counter.as_mut(),
+            Control::If | Control::Switch { .. } => None,
+        };
+        let scalars = self.condition.buffers_mut().filter_map(Buffer::give_back);
+        scalars.chain(counter.and_then(Buffer::give_back)).collect()
     }
 
     pub fn arms(&self) -> usize {
@@ -230,6 +243,12 @@ impl Program {
             Err(error) if error.failure().is_none() => Ok(false),
             tree => Ok(standalone(&tree?).is_none()),
         }
+    }
+
+    /// Why it has no other plan, as far as that is known without looking into it.
+    pub fn why_untunable(&self) -> Option<String> {
+        let unfixed = self.plain().and_then(|recorded| recorded.why_unfixed());
+        unfixed.or_else(|| standalone(self.items()).map(str::to_owned))
     }
 
     pub fn plain(&self) -> Option<&Arc<Recorded>> {

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::inspect::{Handles, inspect};
-use super::{Edge, EdgeKind, Edges, Item, Work};
+use super::temporaries::without_memory_nodes;
+use super::{Edge, EdgeKind, Edges, Item, Temporaries, Work};
 use crate::device::{Allocations, Owned};
 use crate::{Error, Kernel, Result};
 
@@ -26,6 +27,7 @@ pub(crate) struct Recorded {
     pub allocations: Option<Arc<Allocations>>,
     /// Set if it is a whole program, in which the search for uploads has found copies.
     pub has_copies: AtomicBool,
+    pub temporaries: Temporaries,
 }
 
 /// A recorded run that has been looked into.
@@ -45,6 +47,11 @@ pub(crate) struct Segment {
 }
 
 impl Recorded {
+    pub fn why_unfixed(&self) -> Option<String> {
+        let Temporaries::Unfixed(why) = &self.temporaries else { return None };
+        Some(format!("a stream-ordered allocation has no fixed memory, since {why}"))
+    }
+
     /// Itself as a segment, or nothing if it does nothing.
     pub fn items(self: Arc<Self>) -> Result<Vec<Item>> {
         let device = self.graph.device().clone();
@@ -70,8 +77,12 @@ impl Segment {
             return Ok(Some(Self::opaque(recorded)));
         }
         let reading = recorded.reading.lock();
-        let topology = device.driver().graph_topology(recorded.graph.raw())?;
-        if topology.nodes.iter().all(|node| node.kind == NodeKind::Empty) {
+        let mut topology = device.driver().graph_topology(recorded.graph.raw())?;
+        if !matches!(recorded.temporaries, Temporaries::AsRecorded) {
+            topology = without_memory_nodes(&topology);
+        }
+        let unfixed = recorded.why_unfixed();
+        if unfixed.is_none() && topology.nodes.iter().all(|node| node.kind == NodeKind::Empty) {
             return Ok(None);
         }
         let mut programmatic = vec![false; topology.nodes.len()];
@@ -92,7 +103,8 @@ impl Segment {
         let first = |why: fn(&Work) -> Option<&str>| {
             let found =
                 nodes.iter().enumerate().find_map(|(index, work)| Some((index, why(work)?)));
-            found.map(|(index, why)| format!("{} {why}", nodes[index].describe(index)))
+            let own = found.map(|(index, why)| format!("{} {why}", nodes[index].describe(index)));
+            unfixed.clone().or(own)
         };
         Ok(Some(Self {
             standalone: first(|work| work.uncopyable),
@@ -115,7 +127,7 @@ impl Segment {
 }
 
 /// Each node's index with its dependencies, which are renumbered to the order of the result.
-fn sorted(topology: &Topology) -> Vec<(usize, Edges)> {
+pub(crate) fn sorted(topology: &Topology) -> Vec<(usize, Edges)> {
     let count = topology.nodes.len();
     let (mut waiting, mut later) = (vec![0; count], vec![Vec::new(); count]);
     for edge in &topology.edges {
@@ -140,7 +152,7 @@ fn sorted(topology: &Topology) -> Vec<(usize, Edges)> {
     order.into_iter().map(|index| (index, std::mem::take(&mut after[index]))).collect()
 }
 
-/// A segment may run any number of times, so it must free exactly what it allocates.
+/// A segment may run any number of times, so its own nodes must free exactly what they allocate.
 fn check_allocations(nodes: &[Work], handles: &[Handles]) -> Result<()> {
     let unpaired = |index: usize, why: &str| {
         Err(Error::capture(format!("{} {why}", nodes[index].describe(index))).remedy(

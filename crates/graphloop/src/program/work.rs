@@ -21,6 +21,9 @@ pub(crate) struct Work {
     /// Whether the user recorded a programmatic edge into it or out of it. The later kernel may
     /// then count on when the earlier one starts, so both must start just as they were recorded.
     pub programmatic: bool,
+    /// Whether it is a copy or a fill that only the library's kernel can do. The driver's own must
+    /// stay within one allocation, and a temporary's fixed memory may be made of several.
+    pub needs_kernel: bool,
     /// `None` until the program has been examined.
     pub footprint: Option<Footprint>,
 }

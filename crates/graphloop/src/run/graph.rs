@@ -67,7 +67,9 @@ impl State {
         let in_use = if choices.free_order { "freed" } else { "recorded" };
         let order =
             tuner.order.as_ref().map(|order| format!("{order}\n  it runs in the {in_use} order"));
-        Plan { order, ..Plan::new(&input.outline, choices, tuner.summary()) }
+        let untunable = input.program.why_untunable().filter(|_| input.options.may_tune());
+        let tuning = untunable.map(|why| format!("not tuned: {why}")).or(tuner.summary());
+        Plan { order, ..Plan::new(&input.outline, choices, tuning) }
     }
 }
 

@@ -30,6 +30,7 @@ pub(super) fn choose(region: &mut Region, planner: &Planner<'_>, choices: &Choic
             (Ok(Guardable::Marked(_)), Mask::Guard(_)) => Form::Marked,
             // Only kernels can read a guard, be switched, or start early.
             (Ok(Guardable::Move(..)), mask) if mask != Mask::None || wants_early => Form::Builtin,
+            _ if work.needs_kernel => Form::Builtin,
             _ => Form::Recorded,
         };
     }

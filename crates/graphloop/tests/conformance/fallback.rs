@@ -71,6 +71,7 @@ fn check_fallback(it: &Scene, title: &str, node: &dyn Fn(&Stream) -> Result<()>)
 
 fn body_may_allocate_and_free(rig: &Rig) -> Outcome {
     let (it, driver) = (Scene::new(rig)?, driver(rig));
+    need(driver.graph_memory().is_none(), "this driver's allocations get fixed memory")?;
     check_fallback(&it, "a stream-ordered allocation", &|s| {
         let bytes = 4 * it.a.len();
         let scratch = driver.alloc_async(raw(s), bytes)?;

@@ -6,6 +6,7 @@
 mod support;
 
 mod adoption;
+mod allocations;
 mod batches;
 mod blocker;
 mod bodies;
@@ -47,6 +48,7 @@ fn main() -> std::process::ExitCode {
             direct::TESTS,
             batches::TESTS,
             bodies::TESTS,
+            allocations::TESTS,
             guards::TESTS,
             adoption::TESTS,
             reuse::TESTS,

@@ -116,14 +116,16 @@ fn stream_ordered_temporaries_may_lie_elsewhere(rig: &Rig) -> Outcome {
     need(rig.device.backend() != graphloop::Backend::Hip, "its graphs hold no allocations here")?;
     let driver = driver(&rig.device);
     let with_offset = |s: &Stream, offset: u64| {
-        let scratch = driver.alloc_async(raw(s), 64)?;
+        let scratch = driver.alloc_async(raw(s), 1024)?;
         // SAFETY: it is allocated until after the kernel.
         let part = unsafe { Buffer::from_raw(&rig.device, scratch + offset, 1, ()) };
         rig.kernels.add(s, &part, 1)?;
         Ok(driver.free_async(raw(s), scratch)?)
     };
     checked(rig, |s, _| with_offset(s, 8))?;
-    differs(rig, |s, call| with_offset(s, 4 * call as u64)).says("argument 1 of node 3");
+    for step in [4, 256] {
+        differs(rig, |s, call| with_offset(s, step * call as u64)).says("argument 1 of node");
+    }
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use graphloop::{Buffer, ErrorKind, Loop, Lowering, Options, Result, Stream};
 
 use crate::expect::{driver, harmless, raw, refused};
-use crate::support::{Outcome, Rig, tests, warnings_of};
+use crate::support::{Outcome, Rig, need, tests, warnings_of};
 
 tests! {
     EachLowering:
@@ -52,6 +52,7 @@ fn runs(rig: &Rig, node: &str, odd: impl Fn(&Stream, &Buffer<i32>) -> Result<()>
 fn a_stream_ordered_allocation_runs_under_the_host_or_is_named(rig: &Rig) -> Outcome {
     harmless(rig, |rig, _| {
         let (driver, copy) = (driver(&rig.device), rig.stream.zeros::<i32>(1)?);
+        need(driver.graph_memory().is_none(), "this driver's allocations get fixed memory")?;
         let ran = runs(rig, "a stream-ordered allocation", |s, x| {
             let scratch = driver.alloc_async(raw(s), 4)?;
             driver.copy(raw(s), scratch, x.address(), 4)?;
@@ -155,7 +156,8 @@ fn an_allocation_that_outlives_its_segment_is_named(rig: &Rig) -> Outcome {
         refused(rig.stream.capture(top), ErrorKind::Capture)
             .within(PATH)
             .at(r#"while_loop("odd""#)
-            .says("node 1 (a stream-ordered allocation) is not freed in its segment")
+            .says("a stream-ordered allocation")
+            .says("is not freed in its")
             .says("allocate before recording");
         Ok(())
     })

@@ -23,7 +23,7 @@ tests! {
         setting_up
         direct_runs
         plain_graphs
-        segments_that_need_the_host
+        segments_that_allocate
         tuning;
 }
 
@@ -261,7 +261,7 @@ fn plain_graphs(rig: &Rig) -> Outcome {
     })
 }
 
-fn segments_that_need_the_host(rig: &Rig) -> Outcome {
+fn segments_that_allocate(rig: &Rig) -> Outcome {
     harmless(rig, |rig, faults| {
         let (driver, x) = (driver(&rig.device), rig.stream.zeros(1)?);
         let body = |s: &Stream| {
@@ -269,10 +269,15 @@ fn segments_that_need_the_host(rig: &Rig) -> Outcome {
             rig.kernels.add(s, &x, 1)?;
             Ok(driver.free_async(raw(s), scratch)?)
         };
+        let is_fixed = driver.graph_memory().is_some();
         sweep(rig, faults, || {
             let graph = build(rig, |s| {
                 s.fill(&x, 0)?;
-                s.while_loop("", x.less(2), Loop::capped(4), body).map(drop)
+                let lasting = is_fixed.then(|| driver.alloc_async(raw(s), 4)).transpose()?;
+                s.while_loop("", x.less(2), Loop::capped(4), body)?;
+                lasting.iter().try_for_each(|&it| driver.free_async(raw(s), it))?;
+                driver.free_async(raw(s), driver.alloc_async(raw(s), 4)?)?;
+                Ok(())
             })?;
             gives(rig, &graph, &x, 2)
         })

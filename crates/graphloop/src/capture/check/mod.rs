@@ -36,6 +36,8 @@ pub(super) struct Take {
     pub items: Vec<Item>,
     /// The memory that other libraries allocated meanwhile.
     temporaries: Vec<Range<Address>>,
+    /// Where its stream-ordered allocations begin, if its segments leave their nodes out.
+    pub allocated: Vec<Address>,
     /// What the sources of its uploads held when it ended.
     uploads: Vec<(Address, Vec<u8>)>,
 }
@@ -45,10 +47,11 @@ impl Take {
         device: &Device,
         items: Vec<Item>,
         temporaries: Vec<Range<Address>>,
+        allocated: Vec<Address>,
     ) -> Result<Self> {
         let mut uploads = Vec::new();
         pinned::uploads(device, &items, &mut uploads)?;
-        Ok(Self { items, temporaries, uploads })
+        Ok(Self { items, temporaries, allocated, uploads })
     }
 
     /// The address and the two values of a number that both upload, and that has changed.
@@ -76,7 +79,10 @@ pub(super) fn require_same(
     takes: [&Take; 2],
     location: &Location,
 ) -> Result<Option<Warning>> {
-    let places = Places::new(device, takes.map(|take| &*take.temporaries));
+    let mut places = Places::new(device, takes.map(|take| &*take.temporaries));
+    for (&one, &other) in takes[0].allocated.iter().zip(&takes[1].allocated) {
+        places.allocated([one, other]);
+    }
     let mut comparer = Comparer { device, places, usage: Usage::default(), doubt: None };
     device.relaxed(|| comparer.items(takes.map(|take| &*take.items)))?;
     let mut uploads = takes[0].uploads.iter().zip(&takes[1].uploads);

@@ -13,11 +13,12 @@ use graphloop_driver::{CaptureState, Failure, RawFunction};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::allocations::{Fixer, Purpose};
 use crate::device::Allocations;
 use crate::device::recording::{self, Recording};
 use crate::device::{Memory, release_deferred};
 use crate::location::Location;
-use crate::program::{Body, Item, Kept, MAX_DEPTH, Program};
+use crate::program::{Body, Item, Kept, MAX_DEPTH, Program, Temporaries};
 use crate::run::Handover;
 use crate::{Error, Kernel, Result, Stream};
 use seen::Seen;
@@ -26,6 +27,7 @@ pub use twice::Again;
 pub(crate) struct Recorder {
     stream: Stream,
     state: Mutex<State>,
+    fixer: Mutex<Fixer>,
     first_error: OnceLock<Error>,
     takes_pageable_uploads: AtomicBool,
     /// Some of the keys of the state's `kernels` and `kept`.
@@ -89,6 +91,7 @@ impl Recorder {
         let recorder = Arc::new(Self {
             stream: stream.clone(),
             state,
+            fixer: Mutex::new(Fixer::new(stream.device())),
             first_error: OnceLock::new(),
             takes_pageable_uploads: AtomicBool::new(false),
             seen_kernels: Seen::default(),
@@ -101,16 +104,18 @@ impl Recorder {
         Ok(recorder)
     }
 
-    pub fn finish(&self, location: &Location) -> Result<Program> {
+    pub fn finish(&self, purpose: Option<Purpose>, location: &Location) -> Result<Program> {
         self.attempt(location, || {
             if self.state.lock().frames.len() > 1 {
                 return Err(Error::capture("a capture cannot end inside one of its own bodies"));
             }
-            let last = self.end_segment()?;
-            let body = if self.state.lock().frames[0].cuts == 0 {
+            let is_whole = self.state.lock().frames[0].cuts == 0;
+            let last = self.end_segment(if is_whole { purpose } else { Some(Purpose::Copying) })?;
+            let body = if is_whole && !matches!(last.temporaries, Temporaries::Fixed(_)) {
                 Body::Plain(last)
             } else {
                 self.add_segment(last)?;
+                self.fixer.lock().require_freed(0)?;
                 Body::Tree(std::mem::take(&mut self.state.lock().frames[0].items))
             };
             let kept = std::mem::take(&mut self.state.lock().kept);
@@ -121,6 +126,7 @@ impl Recorder {
     /// Takes the stream out of capture mode, whatever happened.
     pub fn close(self: &Arc<Self>) {
         self.discard_segment();
+        self.fixer.lock().close();
         recording::unlist(&(self.clone() as _));
         if self.state.lock().frames.len() > 1 {
             self.first_error.get_or_init(|| Error::capture("the capture ended inside a body"));
@@ -214,7 +220,7 @@ impl Recording for Recorder {
 
     fn keep_memory(&self, memory: &Arc<Memory>) {
         let address = Arc::as_ptr(memory).addr();
-        if !self.seen_memory.has(address) {
+        if !self.seen_memory.has(address) && !memory.is_borrowed() {
             self.keep(memory.clone());
             self.seen_memory.add(address);
         }

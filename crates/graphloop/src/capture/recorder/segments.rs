@@ -5,18 +5,23 @@ use std::sync::Arc;
 use graphloop_driver::{CaptureMode, CaptureState, Failure};
 
 use super::{Capturing, Frame, Recorder, check_depth};
+use crate::capture::allocations::Purpose;
 use crate::capture::uploads;
 use crate::device::Owned;
 use crate::device::recording::Recording;
 use crate::error::STALE_EVENT_REMEDY;
 use crate::location::Location;
-use crate::program::{Construct, Head, Item, Recorded, height};
+use crate::program::{Construct, Head, Item, Recorded, Temporaries, height};
 use crate::{Error, Result, Warning};
 
 impl Recorder {
     /// Records a construct, calling `body` for each of its arms.
-    pub fn construct(&self, head: Head, body: &mut dyn FnMut(usize) -> Result<()>) -> Result<()> {
-        let location = head.location.clone();
+    pub fn construct(
+        &self,
+        mut head: Head,
+        body: &mut dyn FnMut(usize) -> Result<()>,
+    ) -> Result<()> {
+        let (location, _until_recorded) = (head.location.clone(), head.give_back());
         self.attempt(&location, || {
             self.check_depth(1)?;
             self.cut(&location)?;
@@ -73,6 +78,7 @@ impl Recorder {
         recorded?;
         self.attempt(&head.location, || {
             self.cut(&head.location)?;
+            self.fixer.lock().require_freed(self.depth())?;
             let items = std::mem::take(&mut self.state.lock().frame().items);
             self.examine(head, &items)?;
             Ok(items)
@@ -80,7 +86,12 @@ impl Recorder {
     }
 
     fn check_depth(&self, further: usize) -> Result<()> {
-        check_depth(self.state.lock().frames.len() - 1 + further)
+        check_depth(self.depth() + further)
+    }
+
+    /// How many bodies are open.
+    fn depth(&self) -> usize {
+        self.state.lock().frames.len() - 1
     }
 
     fn push(&self, items: impl IntoIterator<Item = Item>) {
@@ -88,8 +99,10 @@ impl Recorder {
     }
 
     /// Ends the current segment and begins the next.
-    fn cut(&self, location: &Location) -> Result<()> {
-        let ended = self.end_segment().and_then(|recorded| self.add_segment(recorded));
+    pub fn cut(&self, location: &Location) -> Result<()> {
+        let ended = self
+            .end_segment(Some(Purpose::Copying))
+            .and_then(|recorded| self.add_segment(recorded));
         // Also after a failure: a caller that ignores it must not have its work run for real.
         let begun = if self.state.lock().segment.is_none() { self.begin_segment() } else { Ok(()) };
         ended.and(begun)?;
@@ -98,7 +111,11 @@ impl Recorder {
     }
 
     pub(super) fn add_segment(&self, recorded: Arc<Recorded>) -> Result<()> {
-        let items = recorded.items()?;
+        let items = recorded.clone().items()?;
+        if items.is_empty() && matches!(recorded.temporaries, Temporaries::Fixed(_)) {
+            // It does nothing itself, but may have allocated for the segments that follow.
+            self.keep(recorded);
+        }
         if let [Item::Segment(segment)] = &items[..]
             && self.refuses_pageable_uploads()
         {
@@ -138,9 +155,22 @@ impl Recorder {
         }
     }
 
-    pub(super) fn end_segment(&self) -> Result<Arc<Recorded>> {
+    /// Its stream-ordered allocations get fixed memory, if there is a `purpose` in that.
+    pub(super) fn end_segment(&self, purpose: Option<Purpose>) -> Result<Arc<Recorded>> {
         self.check_whole()?;
-        self.take_segment().map(Arc::new)
+        let mut recorded = self.take_segment()?;
+        let Some(purpose) = purpose else { return Ok(Arc::new(recorded)) };
+        let (temporaries, blocks) =
+            self.fixer.lock().fix(recorded.graph.raw(), self.depth(), purpose)?;
+        recorded.temporaries = temporaries;
+        if !blocks.is_empty() {
+            // The driver knows only the larger blocks that hold them all.
+            let bounds = self.state.lock().allocations.get_or_insert_default().clone();
+            bounds.add(blocks.iter().cloned());
+            recorded.allocations = Some(bounds);
+            self.add_allocated(blocks.iter().map(|block| block.start));
+        }
+        Ok(Arc::new(recorded))
     }
 
     fn take_segment(&self) -> Result<Recorded> {
@@ -151,8 +181,8 @@ impl Recorder {
         self.seen_kernels.clear();
         let (kernels, allocations) =
             (std::mem::take(&mut state.kernels), state.allocations.clone());
-        let (reading, has_copies) = Default::default();
-        Ok(Recorded { graph, kernels, allocations, reading, has_copies })
+        let (reading, has_copies, temporaries) = Default::default();
+        Ok(Recorded { graph, kernels, allocations, reading, has_copies, temporaries })
     }
 
     /// The code that waited gave up with an error of its own, which is only CUDA's "invalid value".

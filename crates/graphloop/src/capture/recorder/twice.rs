@@ -32,6 +32,8 @@ pub(super) struct Checking {
     is_repeating: bool,
     /// What other libraries have allocated in the loops that are open, in the order of time.
     temporaries: Vec<Range<Address>>,
+    /// The same for stream-ordered allocations, without those of recordings that were replaced.
+    allocated: Vec<Address>,
     /// What is to follow the recording that is under way.
     again: Option<Again>,
 }
@@ -48,6 +50,10 @@ impl Recorder {
     /// Notes memory that the open bodies have allocated, and which may lie elsewhere next time.
     pub fn add_temporaries(&self, ranges: impl IntoIterator<Item = Range<Address>>) {
         self.state.lock().checking.temporaries.extend(ranges);
+    }
+
+    pub(super) fn add_allocated(&self, starts: impl IntoIterator<Item = Address>) {
+        self.state.lock().checking.allocated.extend(starts);
     }
 
     /// Has the body that is being repeated recorded once more.
@@ -97,6 +103,7 @@ impl Recorder {
                 (next, asked.or((rewrites > 0 && again == Again::Compared).then_some(again)));
         }
         self.state.lock().checking.is_repeating = false;
+        self.add_allocated(last.allocated);
         doubts.into_iter().for_each(|warning| self.warn(warning));
         // The names that the body has bound now hold the last recording's results.
         Ok(last.items)
@@ -111,10 +118,12 @@ impl Recorder {
 
     fn take(&self, head: &Head, record: &mut dyn FnMut() -> Result<()>) -> Result<Take> {
         let earlier = self.state.lock().checking.temporaries.len();
+        let outer = std::mem::take(&mut self.state.lock().checking.allocated);
         clear_stack();
         let items = self.body(head, record)?;
         let temporaries = self.state.lock().checking.temporaries[earlier..].to_vec();
-        Take::new(self.stream.device(), items, temporaries)
+        let allocated = std::mem::replace(&mut self.state.lock().checking.allocated, outer);
+        Take::new(self.stream.device(), items, temporaries, allocated)
     }
 }
 

@@ -1,0 +1,99 @@
+//! Takes back, at the end of a graph, the addresses that the graph has freed.
+
+use std::ops::Range;
+
+use graphloop_driver::{Address, Driver, RawGraph, RawNode};
+
+use crate::Result;
+
+/// The driver's allocations in a graph begin at multiples of this.
+const GRAIN: u64 = 512;
+
+/// Addresses, as sorted ranges that neither overlap nor touch.
+#[derive(Debug, PartialEq)]
+pub(super) struct Addresses(Vec<Range<Address>>);
+
+fn rounded(block: &Range<Address>) -> Range<Address> {
+    block.start..block.start + (block.end - block.start).next_multiple_of(GRAIN)
+}
+
+impl Addresses {
+    pub fn of<'a>(blocks: impl IntoIterator<Item = &'a Range<Address>>) -> Self {
+        let mut runs: Vec<_> = blocks.into_iter().map(rounded).collect();
+        runs.retain(|run| !run.is_empty());
+        runs.sort_unstable_by_key(|run| run.start);
+        runs.dedup_by(|next, run| {
+            let touches = next.start <= run.end;
+            run.end = if touches { run.end.max(next.end) } else { run.end };
+            touches
+        });
+        Self(runs)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().map(|run| run.end - run.start).sum()
+    }
+
+    pub fn remove(&mut self, block: &Range<Address>) {
+        let Range { start, end } = rounded(block);
+        let sides =
+            |run: &Range<Address>| [run.start..run.end.min(start), run.start.max(end)..run.end];
+        self.0 = self.0.iter().flat_map(sides).filter(|side| !side.is_empty()).collect();
+    }
+
+    fn longest(&self) -> Option<u64> {
+        self.0.iter().map(|run| run.end - run.start).max()
+    }
+}
+
+/// The end of a graph, to which nodes are added in a chain.
+pub(super) struct Tail<'a> {
+    pub driver: &'a dyn Driver,
+    pub graph: RawGraph,
+    pub after: Vec<RawNode>,
+}
+
+impl Tail<'_> {
+    /// Adds allocations that are never freed, until they hold all of `wanted`. If the driver hands
+    /// out more than `waste` bytes elsewhere, they are all freed again.
+    pub fn cover(
+        &mut self,
+        mut wanted: Addresses,
+        waste: u64,
+    ) -> Result<Option<Vec<Range<Address>>>> {
+        let (mut hits, mut misses, mut wasted, mut least) = (Vec::new(), Vec::new(), 0, 0);
+        while let Some(longest) = wanted.longest().filter(|_| wasted <= waste) {
+            let (bytes, lacking) = (longest.max(least), wanted.bytes());
+            let (node, address) = self.driver.add_allocation(self.graph, &self.after, bytes)?;
+            self.after = vec![node];
+            wanted.remove(&(address..address + bytes));
+            if wanted.bytes() < lacking {
+                hits.push(address..address + bytes);
+                least = 0;
+            } else {
+                // It fell into room that was never used, which doubling soon fills.
+                misses.push(address..address + bytes);
+                (wasted, least) = (wasted + bytes, 2 * bytes);
+            }
+        }
+        self.free(&misses)?;
+        if wanted.bytes() > 0 { self.free(&hits).map(|()| None) } else { Ok(Some(hits)) }
+    }
+
+    pub fn free(&mut self, blocks: &[Range<Address>]) -> Result<()> {
+        for block in blocks {
+            self.after = vec![self.driver.add_free(self.graph, &self.after, block.start)?];
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn blocks_that_touch_are_one_run_until_something_is_taken_from_it() {
+    let mut all = Addresses::of(&[1024..1030, 0..600, 4096..4100, 512..513, 8192..8192]);
+    assert_eq!(all, Addresses(vec![0..1536, 4096..4608]));
+    all.remove(&(512..520));
+    assert_eq!(all, Addresses(vec![0..512, 1024..1536, 4096..4608]));
+    all.remove(&(0..4097));
+    assert_eq!((all.bytes(), all.longest()), (0, None));
+}

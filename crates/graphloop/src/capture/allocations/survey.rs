@@ -1,0 +1,68 @@
+//! What the nodes of one recorded graph allocate and free.
+
+use std::ops::Range;
+
+use graphloop_driver::{Address, Driver, NodeKind, RawGraph, RawNode};
+
+use crate::Result;
+use crate::program::{sinks, sorted};
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// Every allocation. Those whose lifetimes are apart may overlap.
+    pub blocks: Vec<Range<Address>>,
+    /// Those of them that the graph does not free.
+    pub outliving: Vec<Range<Address>>,
+    /// What it frees without having allocated it.
+    pub inherited: Vec<Address>,
+    /// The driver gives a graph its memory in multiples of this.
+    pub chunk: u64,
+    /// The kernels, copies and fills.
+    pub work: Vec<RawNode>,
+    pub sinks: Vec<RawNode>,
+    /// Why its allocations cannot be made without running some of its work.
+    pub obstacle: Option<&'static str>,
+    /// Whether it has a node that cannot be copied, whatever becomes of the allocations.
+    pub is_opaque: bool,
+}
+
+impl Survey {
+    pub fn of(driver: &(dyn Driver + 'static), graph: RawGraph) -> Result<Self> {
+        let (topology, mut survey) = (driver.graph_topology(graph)?, Self::default());
+        let order = sorted(&topology);
+        let ends = sinks(order.iter().map(|(_, after)| after));
+        survey.sinks = ends.into_iter().map(|end| topology.nodes[order[end].0].raw).collect();
+        for node in order.iter().map(|&(at, _)| topology.nodes[at]) {
+            let mut obstacle = None;
+            match node.kind {
+                NodeKind::Alloc(address) => {
+                    let asked = driver.node_allocation(node.raw)?;
+                    survey.blocks.push(address..address + asked.bytes);
+                    survey.outliving.push(address..address + asked.bytes);
+                    survey.chunk = asked.chunk;
+                    obstacle = (!asked.is_local).then_some("it is not of this device alone");
+                }
+                NodeKind::Free(address) => {
+                    match survey.outliving.iter().rposition(|block| block.start == address) {
+                        Some(place) => _ = survey.outliving.remove(place),
+                        None => survey.inherited.push(address),
+                    }
+                }
+                NodeKind::Kernel(_) | NodeKind::Copy(_) | NodeKind::Fill(_) => {
+                    survey.work.push(node.raw)
+                }
+                NodeKind::Empty => {}
+                NodeKind::Host => obstacle = Some("its segment has a host callback"),
+                NodeKind::EventRecord | NodeKind::EventWait => {
+                    obstacle = Some("its segment has an event node")
+                }
+                NodeKind::Child(_) | NodeKind::Conditional | NodeKind::Other(_) => {
+                    obstacle = Some("its segment has a child graph, or a node made elsewhere");
+                    survey.is_opaque = true;
+                }
+            }
+            survey.obstacle = survey.obstacle.or(obstacle);
+        }
+        Ok(survey)
+    }
+}

@@ -1,0 +1,101 @@
+//! What has become of a recording's stream-ordered allocations.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use graphloop_driver::{Address, EdgeData, LeftAllocated, NodeKind, Topology};
+use parking_lot::Mutex;
+
+use super::EdgeKind;
+use super::segment::sorted;
+use crate::Device;
+use crate::device::Owned;
+
+#[derive(Default)]
+pub(crate) enum Temporaries {
+    /// There are none, or they were not looked into. Their nodes count like any other.
+    #[default]
+    AsRecorded,
+    /// Their memory stays allocated for as long as this lives, so their nodes are left out.
+    Fixed(Arc<FixedMemory>),
+    /// Each launch of the recording allocates them, for this reason.
+    Unfixed(String),
+}
+
+/// What a launch of a recording has left allocated.
+pub(crate) struct FixedMemory {
+    device: Device,
+    /// What it takes of the device's memory.
+    bytes: u64,
+    pub live: Mutex<Vec<Range<Address>>>,
+}
+
+impl FixedMemory {
+    pub fn new(device: &Device, bytes: u64) -> Arc<Self> {
+        device.shared().fixed_bytes.fetch_add(bytes, Relaxed);
+        Arc::new(Self { device: device.clone(), bytes, live: Mutex::default() })
+    }
+
+    /// Whether a copy or a fill reaches from one of its allocations into the next.
+    pub(super) fn is_straddled_by(&self, node: NodeKind) -> bool {
+        let (starts, bytes) = match node {
+            NodeKind::Copy(copy) => ([copy.to, copy.from], copy.bytes),
+            NodeKind::Fill(fill) => ([fill.to; 2], fill.count.map(|it| it * u64::from(fill.width))),
+            _ => return false,
+        };
+        let live = self.live.lock();
+        let runs = starts.map(|start| start..start + bytes.unwrap_or(1));
+        runs.iter().any(|run| straddles(run, &live))
+    }
+}
+
+/// Whether some bytes are partly in one of these allocations.
+pub(crate) fn straddles(bytes: &Range<Address>, allocations: &[Range<Address>]) -> bool {
+    let meets = |it: &&Range<Address>| it.start < bytes.end && bytes.start < it.end;
+    allocations.iter().filter(meets).any(|it| bytes.start < it.start || it.end < bytes.end)
+}
+
+impl Drop for FixedMemory {
+    fn drop(&mut self) {
+        self.device.shared().fixed_bytes.fetch_sub(self.bytes, Relaxed);
+        let weight = 1 + (self.bytes >> 20) as usize / self.live.get_mut().len().max(1);
+        for block in self.live.get_mut().drain(..) {
+            drop(Owned::new(&self.device, LeftAllocated(block.start)).waiting(weight));
+        }
+    }
+}
+
+/// A graph without its allocations and frees, in which the other nodes keep their order.
+pub(super) fn without_memory_nodes(topology: &Topology) -> Topology {
+    let mut kept = Topology::default();
+    // What a successor of each node waits for: that node, or else what it waited for itself.
+    let mut stand_ins: Vec<Vec<usize>> = Vec::with_capacity(topology.nodes.len());
+    for (at, after) in sorted(topology) {
+        let mut edges = Vec::new();
+        for edge in &after {
+            let data = match edge.kind {
+                EdgeKind::Programmatic(data) => Some(data),
+                EdgeKind::Full | EdgeKind::Early => None,
+            };
+            edges.extend(stand_ins[edge.from].iter().map(|&from| (from, data)));
+        }
+        // Of two edges from one node, the full one stays.
+        edges.sort_by_key(|&(from, data)| (from, data.is_some()));
+        edges.dedup_by_key(|&mut (from, _)| from);
+        let (node, to) = (topology.nodes[at], kept.nodes.len());
+        if let NodeKind::Alloc(_) | NodeKind::Free(_) = node.kind {
+            stand_ins.push(edges.into_iter().map(|(from, _)| from).collect());
+        } else {
+            let edge = |(from, data): (_, Option<EdgeData>)| graphloop_driver::Edge {
+                from,
+                to,
+                data: data.unwrap_or_default(),
+            };
+            kept.edges.extend(edges.into_iter().map(edge));
+            kept.nodes.push(node);
+            stand_ins.push(vec![to]);
+        }
+    }
+    kept
+}
