@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::tools::{OLDEST_RUST, Tools};
-use crate::workspace::{Metadata, Run, command, on_path, with_first_on_path};
+use crate::workspace::{FEATURES, Metadata, Run, command, on_path, with_first_on_path};
 
 pub const AARCH64: &str = "aarch64-unknown-linux-gnu";
 const LINKER: &str = "aarch64-linux-gnu-gcc";
@@ -40,7 +40,7 @@ pub fn cargo_for_aarch64(needs: &[&str]) -> Result<Option<Command>> {
 
 pub fn check_oldest_rust() -> Result<()> {
     let Some(mut cargo) = with_oldest_rust("cargo")? else { return Ok(()) };
-    cargo.args("check --workspace --all-targets --all-features --locked".split(' ')).run()
+    cargo.args("check --workspace --all-targets --locked".split(' ')).arg(FEATURES).run()
 }
 
 /// Runs the core's unit and conformance tests under the emulator, on one cpu profile.

@@ -11,13 +11,16 @@ use serde_json::Value;
 use walkdir::WalkDir;
 
 use crate::tools::{CUDA, HIP_HEADERS, Tools};
-use crate::workspace::{Metadata, Run, Step, cargo, command, list, root, run_steps, text};
+use crate::workspace::{
+    FEATURES, Metadata, Run, Step, cargo, command, list, root, run_steps, text,
+};
 
 const MAX_BYTES: u64 = 64 << 20;
 
 const PARTS: &[Step<Kit>] = &[
     ("scripts", |kit| kit.add_folder(&root().join("xtask/kit"), "")),
     ("tests and examples", tests_and_examples),
+    ("candle", crate::candle::kit),
     ("program", program),
     ("C and C++", crate::c::kit),
     ("Python", crate::python::kit),
@@ -106,13 +109,14 @@ impl Kit {
 }
 
 fn tests_and_examples(kit: &Kit) -> Result<()> {
-    let mut build = cargo("build --all-features");
+    let mut build = cargo(&format!("build {FEATURES}"));
     for package in kit.metadata.packages() {
         let owner @ ("graphloop" | "graphloop-driver") = text(&package["name"]) else { continue };
         build.args(["--package", owner]);
         for target in list(&package["targets"]) {
             let name = text(&target["name"]);
             match text(&target["kind"][0]) {
+                _ if name == "candle" => continue,
                 "test" if !needs_the_repository(target)? => build.args(["--test", name]),
                 "example" if owner == "graphloop" => build.args(["--example", name]),
                 _ => continue,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::tools::{CARGO_DENY, PYTHON, Tools};
-use crate::workspace::{Run, Step, cargo, command, root, run_steps, sources};
+use crate::workspace::{FEATURES, Run, Step, cargo, command, root, run_steps, sources};
 
 const STEPS: &[Step<Tools>] = &[
     ("rustfmt", |_| cargo("fmt --all --check").run()),
@@ -22,11 +22,13 @@ pub fn run() -> Result<()> {
 }
 
 fn clippy(tools: &Tools) -> Result<()> {
-    tools.expose(cargo("clippy --workspace --all-targets --all-features -- -D warnings"))?.run()
+    tools
+        .expose(cargo(&format!("clippy --workspace --all-targets {FEATURES} -- -D warnings")))?
+        .run()
 }
 
 fn rustdoc(tools: &Tools) -> Result<()> {
-    let mut doc = tools.expose(cargo("doc --workspace --all-features --no-deps"))?;
+    let mut doc = tools.expose(cargo(&format!("doc --workspace {FEATURES} --no-deps")))?;
     doc.env("RUSTDOCFLAGS", "-D warnings").run()
 }
 

@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`. Each has a file of its own.
 
 mod c;
+mod candle;
 mod cross;
 mod dist;
 mod header;

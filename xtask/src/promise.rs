@@ -66,7 +66,8 @@ fn fetch(repository: &Path) -> Result<()> {
 
 fn rust(release: &Path) -> Result<()> {
     let mut check = command(Tools::fetch(&[SEMVER_CHECKS])?.path(&SEMVER_CHECKS)?);
-    check.args(["semver-checks", "--package", "graphloop", "--all-features"]);
+    check.args(["semver-checks", "--package", "graphloop", "--only-explicit-features"]);
+    check.arg("--features=cudarc").arg("--features=nvtx");
     check.args(["--release-type", "minor", "--baseline-root"]);
     check.arg(release.join("crates/graphloop")).run()
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use crate::ptx;
 use crate::tools::{self, PYTHON, Tools};
-use crate::workspace::{Run, Step, cargo, pick, run_steps};
+use crate::workspace::{FEATURES, Run, Step, cargo, pick, run_steps};
 
 /// What the names of the tests on the newest cpu profile hold, and those on the others.
 const NEWEST_PROFILE: &[&str] = &["cuda-12.8::"];
@@ -25,6 +25,7 @@ const MATRIX: &[Step<Tools>] = &[
     ("ptx", |_| ptx::run(true)),
     ("rust", |tools| rust(tools, NEWEST_PROFILE)),
     ("c", crate::c::test),
+    ("candle", crate::candle::lint),
     ("torch", crate::python::test_with_torch),
     ("libraries", crate::python::test_with_libraries),
     ("oldest-rust", |_| crate::cross::check_oldest_rust()),
@@ -53,7 +54,8 @@ pub fn matrix(only: &[String]) -> Result<()> {
 }
 
 fn rust(tools: &Tools, skipped: &[&str]) -> Result<()> {
-    let mut test = tools.expose(cargo("test --workspace --all-features --no-fail-fast --"))?;
+    let mut test =
+        tools.expose(cargo(&format!("test --workspace {FEATURES} --no-fail-fast --")))?;
     test.args(skipped.iter().flat_map(|name| ["--skip", name])).run()
 }
 
@@ -61,7 +63,8 @@ fn rust(tools: &Tools, skipped: &[&str]) -> Result<()> {
 /// says that it is skipped where there is no GPU.
 fn examples(tools: &Tools) -> Result<()> {
     ["jacobi", "particles", "cublas"].into_iter().try_for_each(|name| {
-        let mut run = tools.expose(cargo("run --package graphloop --all-features --example"))?;
+        let mut run =
+            tools.expose(cargo(&format!("run --package graphloop {FEATURES} --example")))?;
         run.arg(name).env("GRAPHLOOP_BACKEND", "cpu").env_remove("GRAPHLOOP_REQUIRE_GPU").run()
     })
 }

@@ -9,6 +9,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use walkdir::{DirEntry, WalkDir};
 
+/// Every feature but `candle`, which is [built apart](crate::candle).
+pub const FEATURES: &str = "--features=graphloop/cudarc,graphloop/nvtx";
+
 /// The top folder of the repository.
 pub fn root() -> PathBuf {
     let own = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());

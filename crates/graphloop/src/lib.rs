@@ -46,6 +46,8 @@
 //! atomic sums.
 
 mod assemble;
+#[cfg(feature = "candle")]
+pub mod candle;
 mod capture;
 mod condition;
 #[cfg(feature = "cudarc")]

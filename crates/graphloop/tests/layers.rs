@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["run"],
     &["show"],
     &["capture"],
-    &["assemble", "cudarc", "testing"],
+    &["assemble", "candle", "cudarc", "testing"],
     &["internal"],
 ];
 

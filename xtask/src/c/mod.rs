@@ -19,7 +19,7 @@ use libtest_mimic::{Arguments, Trial};
 
 use crate::install;
 use crate::kit::Kit;
-use crate::tools::{CUDA, Tool, Tools};
+use crate::tools::{CUDA, CUSPARSE, Tool, Tools};
 use crate::workspace::{Metadata, Run, command, root};
 
 const CRATE: &str = "crates/graphloop-c";
@@ -76,9 +76,10 @@ pub fn kit(kit: &Kit) -> Result<()> {
     fs::write(kit.folder.join("c/prefix/lib/libgraphloop.so"), script)?;
 
     compat::kit(kit, &prefix)?;
-    let installed = Installed { prefix, tools: Tools::fetch(&[CUDA])? };
+    let installed = Installed { prefix, tools: Tools::fetch(&[CUDA, CUSPARSE])? };
     adopt::kit(kit, &installed, folder)?;
     kit.add_stripped(&programs::suite(&installed, folder)?, "c/suite")?;
+    kit.add_stripped(&programs::pagerank(&installed, folder)?, "c/pagerank")?;
     kit.add_stripped(&programs::runtime(&installed, folder)?, "c/runtime")
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 
 use super::{Installed, KERNELS, TARGETS, WARNINGS, own, succeeds};
-use crate::tools::{CUDA, NVSHMEM, PYTHON};
+use crate::tools::{CUDA, CUSPARSE, NVSHMEM, PYTHON};
 use crate::workspace::{Run, command, on_path, root};
 
 pub const EXAMPLE_PRINTS: &str = "1024 after 10 passes\n";
@@ -22,6 +22,9 @@ pub fn trials(c: &Arc<Installed>) -> Vec<Trial> {
     vec![
         c.trial("the suite passes on the cpu backend", &[], suite_on_cpu),
         c.trial("the NVSHMEM example links", &[&CUDA, &NVSHMEM], nvshmem_example),
+        c.trial("the cuSPARSE example links", &[&CUDA, &CUSPARSE], |c, to| {
+            pagerank(c, to).map(drop)
+        }),
         c.trial("the CUDA runtime's tests link", &[&CUDA], |c, to| runtime(c, to).map(drop)),
         c.trial("an outside CMake project builds and runs", &[&PYTHON], cmake),
         pkg_config,
@@ -54,6 +57,18 @@ pub fn runtime(c: &Installed, folder: &Path) -> Result<PathBuf> {
     nvcc.arg(own("tests/suite/runtime.cu")).arg("-L").arg(c.tools.path(&CUDA)?.join("lib"));
     succeeds(nvcc.arg("-L").arg(c.prefix.join("lib")).arg("-lgraphloop"))?;
     Ok(folder.join("runtime"))
+}
+
+/// Builds the example with cuSPARSE and CUB, which needs a GPU.
+pub fn pagerank(c: &Installed, folder: &Path) -> Result<PathBuf> {
+    let (cuda, sparse) = (c.tools.path(&CUDA)?, c.tools.path(&CUSPARSE)?);
+    let libraries = "-lgraphloop -l:libcusparse.so.12 -Xlinker=--allow-shlib-undefined";
+    let mut nvcc = c.nvcc(&CUDA, &format!("{TARGETS} -O2 -o pagerank {libraries}"), folder)?;
+    nvcc.arg(own("examples/pagerank.cu")).arg("-isystem").arg(sparse.join("include"));
+    for prefix in [cuda, sparse, &c.prefix] {
+        nvcc.arg("-L").arg(prefix.join("lib"));
+    }
+    succeeds(&mut nvcc).map(|()| folder.join("pagerank"))
 }
 
 fn suite_on_cpu(c: &Installed, folder: &Path) -> Result<()> {

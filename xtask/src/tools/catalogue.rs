@@ -52,6 +52,14 @@ pub const CUDA: Tool = Tool {
     path: "nvidia/cu13",
 };
 
+pub const CUSPARSE: Tool = Tool {
+    variable: "GRAPHLOOP_TEST_CUSPARSE",
+    folder: "cusparse",
+    source: Source::Wheels(&["nvidia/cu13"]),
+    packages: "nvidia-cusparse==12.6.*",
+    path: "nvidia/cu13",
+};
+
 pub const PTXAS_12_0: Tool = Tool {
     variable: "GRAPHLOOP_TEST_PTXAS_12_0",
     folder: "ptxas-12.0",
@@ -150,6 +158,7 @@ pub const NVSHMEM_3_6: Tool = Tool {
 pub const ALL: &[Tool] = &[
     PYTHON,
     CUDA,
+    CUSPARSE,
     PTXAS_12_0,
     CUDA_12_0_HEADERS,
     CUDA_12_2_HEADERS,
