@@ -59,7 +59,7 @@ def join(recording: Recording, objects: list[Any]) -> Any:
         outputs = binding.outputs[: len(program.results.cloned)]
         results = [torch.empty_like(output) for output in outputs]
     with _NoReads(program.line):
-        returned = program.results.deliver(objects, results)
+        returned = program.results.deliver(objects, results, is_captured=True)
 
     def finish() -> None:
         if compiled.may_fail:

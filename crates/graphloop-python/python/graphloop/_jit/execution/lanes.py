@@ -156,6 +156,7 @@ class Lanes(Recordings):
             made.take,
             room=self._room,
             is_region=False,
+            is_lane=True,
             varying=varying,
             heaps=heaps,
             check=_check,

@@ -67,6 +67,7 @@ def record(
     *,
     room: int,
     is_region: bool,
+    is_lane: bool,
     varying: Varying,
     heaps: list[Heap],
     check: Callable[[Trace], None],
@@ -85,7 +86,7 @@ def record(
                 trace = Trace(heap, device, is_exact=not is_compiled)
                 trace.rolls_ranges, trace.checks_loops = rolled_failure is None, checks_loops
                 trace.room, heaps[:] = room, [heap]
-                trace.is_region, trace.leaves_arms = is_region, arm_failure is not None
+                trace.is_lane, trace.leaves_arms = is_lane, arm_failure is not None
                 traces.append(trace)
                 with heap.in_use() as args:
                     results = _run(trace, lambda: callee(function)(*args, **kwargs), line)

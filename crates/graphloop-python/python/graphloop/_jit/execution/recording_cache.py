@@ -193,6 +193,7 @@ class Recordings:
             self._options.fuse,
             room=self._room,
             is_region=self._options.is_region,
+            is_lane=False,
             varying=varying,
             heaps=heaps,
             check=self._check,

@@ -1,14 +1,18 @@
 """Which tensor a result really is, where a test has picked it.
 
-The program hands out a copy of such a tensor, and Python may write to one that is stored or that
-comes out of a region. So each phi that leads to a result gets a shadow, a number that names the
-tensor which it holds: -1 for the first tensor from before the call and so on, or a ticket that is
-drawn where a tensor is made, or 0 if nothing else can be the same tensor.
+The program hands out a copy of such a tensor, and Python may write to it. So each phi that leads to
+a result gets a shadow, an integer that names the tensor which it holds.
+
+A name is a number with digits after it. The number is -1 for the first tensor from before the call
+and so on, or a ticket that is drawn where a tensor is made. Its digit is 0. Each view that is taken
+adds the digit of that view, and `x[k]` adds `k` before it. The name 0 is of a tensor that nothing
+else can be.
 """
 
 import collections
 import functools
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, int64
@@ -17,7 +21,29 @@ from ..refusal import Line
 from . import traced
 from .traced import Block, Move, Node, Op, Source, Value, aten
 
-_NUMBER = Value((), (), int64)
+_NUMBER, _FLAG = Value((), (), int64), Value((), (), torch.bool)
+
+
+class Step(NamedTuple):
+    """How a tensor is taken from another."""
+
+    take: Callable[[Tensor, int], Tensor]
+    positions: int
+
+
+def _base_of(value: Value) -> Value | None:
+    if value.view:
+        return value.root
+    return value.window.base if value.window and all(value.shape) else None
+
+
+def _step_to(value: Value) -> Step:
+    if value.window and not value.view:
+        base, dim, _ = value.window
+        length = value.shape[dim]
+        return Step(lambda whole, at: whole.narrow(dim, at, length), max(base.shape[dim], 1))
+    view = traced.viewer(value)
+    return Step(lambda whole, _: view(whole), 1)
 
 
 class Origins:
@@ -30,58 +56,142 @@ class Origins:
                 self._sources[phi] += [source] if isinstance(source, Value) else []
         behind = {result: self._behind(result) for result in results}
         counts = collections.Counter(value for values in behind.values() for value in values)
-        leaves = [value for value in counts if not value.root.is_phi]
-        self.old = [value for value in leaves if is_old(value.root)]
-        self._shared = [v for v in leaves if counts[v] > 1 and v.root.outside is None]
-        named = {*self._shared, *self.old}
-        self.results = [result for result in results if not named.isdisjoint(behind[result])]
-        """Those that may be an old tensor, or one another."""
-        phis = (value for result in self.results for value in behind[result] if value.is_phi)
-        self._shadows: dict[Value, Source] = {s: Value((), (), int64, is_phi=True) for s in phis}
-        self._shadows |= {value: -at for at, value in enumerate(self.old, 1)}
+        leaves = [value for value in counts if not value.is_phi and _base_of(value) is None]
+        self.old = [value for value in leaves if is_old(value)]
+        self._shared = [value for value in leaves if counts[value] > 1 and value.outside is None]
+        named = self._ahead({*self._shared, *self.old}, [*counts])
+        self.results = [result for result in results if result in named]
+        """Those that may be an old tensor, or share memory with one another."""
+        self._named = [value for value in counts if value in named]
+        taken = (value for value in self._named if _base_of(value) is not None)
+        self._digits = {value: digit for digit, value in enumerate(taken, 1)}
+        self.steps = [*map(_step_to, self._digits)]
+        self._radix = len(self.steps) + 1
+        phis = (value for value in self._named if value.is_phi)
+        self._names: dict[Value, Source] = {phi: Value((), (), int64, is_phi=True) for phi in phis}
+        self._names |= {value: -at * self._radix for at, value in enumerate(self.old, 1)}
+
+    def _before(self, value: Value) -> list[Value]:
+        base = _base_of(value)
+        return self._sources[value] if base is None else [base]
 
     def _behind(self, result: Value) -> list[Value]:
-        """It, and all that is moved into it by any number of steps."""
+        """It, and all that it may be, or be a view of."""
         found, seen = [result], {result}
         for value in found:
-            new = [*dict.fromkeys(each for each in self._sources[value] if each not in seen)]
+            new = [*dict.fromkeys(each for each in self._before(value) if each not in seen)]
             found += new
             seen.update(new)
         return found
 
+    def _ahead(self, leaves: set[Value], among: list[Value]) -> set[Value]:
+        """The values that these are behind."""
+        users = collections.defaultdict[Value, list[Value]](list)
+        for value in among:
+            for earlier in self._before(value):
+                users[earlier].append(value)
+        found, pending = set(leaves), [*leaves]
+        while pending:
+            new = {*users[pending.pop()]} - found
+            found |= new
+            pending += new
+        return found
+
     def emit(self, line: Line, device: torch.device) -> Value:
-        """Adds the shadows to the program, and gives a vector of those of the results."""
-        counter, options = Value((), (), int64), {"dtype": int64, "device": device}
-        start: Block = [Op(aten.full.default, ([], 0), line, options, counter)]
+        """Adds the shadows to the program, and gives a vector of the results' names."""
+        self._options = {"dtype": int64, "device": device}
+        start: Block = []
+        counter = self._value(start, line, 0)
         traced.rewrite(self._program, functools.partial(self._with_tickets, counter))
-        for move in traced.nodes_of(self._program):
-            if isinstance(move, Move):
-                move.pairs += [
-                    (shadow, self._shadows.get(source, 0) if isinstance(source, Value) else 0)
-                    for phi, source in move.pairs
-                    if isinstance(shadow := self._shadows.get(phi), Value)
-                ]
-        zero = traced.compute(start, line, _NUMBER, aten.clone.default, counter)
+        traced.rewrite(self._program, self._with_shadows)
         self._program[:0] = start
-        shadows = [self._shadows.get(result, zero) for result in self.results]
-        like = Value((len(shadows),), (1,), int64)
-        return traced.compute(self._program, line, like, aten.stack.default, shadows)
+        end = self._program
+        names = [self._value(end, line, self._name(end, line, each)) for each in self.results]
+        return traced.compute(
+            end, line, Value((len(names),), (1,), int64), aten.stack.default, names
+        )
+
+    def _value(self, block: Block, line: Line, name: Source) -> Value:
+        if isinstance(name, Value):
+            return name
+        block.append(op := Op(aten.full.default, ([], name), line, dict(self._options)))
+        op.results = Value((), (), int64)
+        return op.results
 
     def _with_tickets(self, counter: Value, node: Node) -> Block:
         block = [node]
         if isinstance(node, Op):
-            for value in [each for each in self._shared if each.root in node.makes]:
-                block.append(Op(aten.add_.Scalar, (counter, 1), node.line, writes=[counter]))
+            for value in [each for each in self._shared if each in node.makes]:
+                block.append(
+                    Op(aten.add_.Scalar, (counter, self._radix), node.line, writes=[counter])
+                )
                 ticket = traced.compute(block, node.line, _NUMBER, aten.clone.default, counter)
-                self._shadows[value] = ticket
+                self._names[value] = ticket
         return block
+
+    def _with_shadows(self, node: Node) -> Block:
+        block: Block = []
+        if isinstance(node, Move):
+            node.pairs += [
+                (shadow, self._name(block, node.line, source) if isinstance(source, Value) else 0)
+                for phi, source in node.pairs
+                if isinstance(shadow := self._names.get(phi), Value)
+            ]
+        return [*block, node]
+
+    def _name(self, block: Block, line: Line, value: Value) -> Source:
+        """Appends what computes it."""
+        base = _base_of(value)
+        if base is None or value not in self._digits:
+            return self._names.get(value, 0)
+        digit, name = self._digits[value], self._name(block, line, base)
+        positions = self.steps[digit - 1].positions
+        if not isinstance(name, Value) and positions == 1:
+            return name * self._radix + digit
+
+        def compute(function: Any, *args: Any, like: Value = _NUMBER) -> Value:
+            return traced.compute(block, line, like, function, *args)
+
+        name = self._value(block, line, name)
+        longer = compute(
+            aten.add.Scalar, compute(aten.mul.Scalar, name, positions * self._radix), digit
+        )
+        if positions > 1:
+            assert value.window
+            first = traced.View(aten.select.int, value.window.position, (0, 0))
+            at = compute(aten.remainder.Scalar, Value((), (), int64, first), positions)
+            longer = compute(aten.add.Tensor, longer, compute(aten.mul.Scalar, at, self._radix))
+        # Views of views may go round a loop for ever.
+        size, limit = compute(aten.abs.default, name), 2**62 // (positions * self._radix)
+        tests = (aten.gt.Scalar, size, 0), (aten.lt.Scalar, size, limit)
+        fits = compute(
+            aten.logical_and.default, *(compute(*t, like=_FLAG) for t in tests), like=_FLAG
+        )
+        return compute(aten.where.self, fits, longer, self._value(block, line, 0))
 
 
 def resolve(
-    clones: list[Tensor], places: list[int], origins: list[int], old: Callable[[int], Tensor]
+    clones: list[Tensor],
+    places: list[int],
+    names: list[int],
+    steps: list[Step],
+    old: Callable[[int], Tensor],
 ) -> None:
-    """Puts the real tensors in the place of the copies that have these origins."""
-    first: dict[int, Tensor] = {}
-    for at, origin in zip(places, origins, strict=True):
-        if origin:
-            clones[at] = first.setdefault(origin, old(-origin - 1) if origin < 0 else clones[at])
+    """Puts the real tensors in the place of the copies that have these names."""
+    radix, known = len(steps) + 1, dict[int, Tensor]()
+
+    def find(name: int) -> Tensor | None:
+        rest, digit = divmod(name, radix)
+        if name in known or (not digit and name > 0):
+            return known.get(name)
+        if not digit:
+            return old(-rest - 1)
+        take, positions = steps[digit - 1]
+        whole = find(rest // positions)
+        return None if whole is None else take(whole, rest % positions)
+
+    # A view's name is longer than its base's.
+    for at, name in sorted(zip(places, names, strict=True), key=lambda pair: abs(pair[1])):
+        if name:
+            found = find(name)
+            clones[at] = known[name] = clones[at] if found is None else found

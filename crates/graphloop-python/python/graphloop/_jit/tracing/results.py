@@ -58,30 +58,27 @@ class Results:
         ]
         stored = {*self._tensors}
         self._returned = self._maker(returned, is_returned=True)
-        # To know which tensor it is, a call must wait. One that only returns it gives a copy.
-        self._resolve = self._resolver({*self._tensors} if trace.is_region else stored)
+        self._resolve = None if trace.is_lane or not self._tensors else self._resolver(stored)
         del self._trace, self._makers, self._tensors
 
-    def _resolver(self, wanted: set[traced.Value]) -> Callable[[Launch], None] | None:
+    def _resolver(self, stored: set[traced.Value]) -> Callable[[Launch], None] | None:
         """What finds the results that are not new tensors, or not different ones."""
-        if not wanted:
-            return None
         trace, roots = self._trace, [*self._tensors]
         found = origins.Origins(trace.program, roots, lambda root: trace.heap.is_old(root.outside))
-        if wanted.isdisjoint(found.results):
+        if not found.results:
             return None
+        self._stores_picked = not stored.isdisjoint(found.results)
         self.reads.append(vector := found.emit(self._line, trace.tracer.device))
         at = self.cloned.setdefault(vector, len(self.cloned))
         spots = [self.cloned[root] for root in found.results]
-        olds = [(traced.viewer(value), self._old(value.root.outside)) for value in found.old]
+        olds, steps = [self._old(value.outside) for value in found.old], found.steps
 
         def resolve(launch: Launch) -> None:
             def old(which: int) -> torch.Tensor:
-                view, whole = olds[which]
-                tensor = whole(launch)
-                return view(tensor.detach() if tensor.requires_grad else tensor)
+                tensor = olds[which](launch)
+                return tensor.detach() if tensor.requires_grad else tensor
 
-            origins.resolve(launch.clones, spots, launch.clones[at].tolist(), old)
+            origins.resolve(launch.clones, spots, launch.clones[at].tolist(), steps, old)
 
         return resolve
 
@@ -90,9 +87,12 @@ class Results:
         """Whether a call changes Python's state, or makes messages."""
         return bool(self._changes or self._messages)
 
-    def deliver(self, objects: list[Any], clones: list[torch.Tensor]) -> Any:
+    def deliver(
+        self, objects: list[Any], clones: list[torch.Tensor], *, is_captured: bool = False
+    ) -> Any:
+        """In a capture, a returned tensor that a test picks is a copy, which each launch fills."""
         launch = Launch(objects, clones)
-        if self._resolve:
+        if self._resolve and (not is_captured or self._stores_picked):
             self._resolve(launch)
         for kind, owner, contents in self._changes:
             kind.write(owner(launch), contents(launch))

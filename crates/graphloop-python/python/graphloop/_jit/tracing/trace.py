@@ -129,8 +129,8 @@ class Trace:
         self.rolls_ranges = True
         """Whether a long loop goes to the device though no tensor controls it."""
         self.has_rolled = False
-        self.is_region = False
-        """Whether Python goes on with the function's variables after the launch."""
+        self.is_lane = False
+        """Whether it is for one lane of `torch.vmap`, whose results are stacked."""
         self.leaves_arms = False
         """Whether an arm that cannot be traced becomes a failure, after which Python takes over."""
         self.checks_loops = True
