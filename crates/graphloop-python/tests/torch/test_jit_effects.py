@@ -179,3 +179,26 @@ def test_a_signal_is_handled_outside_a_trace(raises, monkeypatch):
         assert handled == [None] and signal.getsignal(signal.SIGUSR1) is handle
     finally:
         signal.signal(signal.SIGUSR1, earlier)
+
+
+def test_an_optimizer_that_is_first_made_in_a_trace_still_works_outside():
+    def function(x):
+        optimizer = torch.optim.Rprop([weight := torch.nn.Parameter(x.clone())])
+        for _ in range(3):
+            weight.grad = x * 1
+            optimizer.step()
+        return weight.detach()
+
+    assert_same(gl.jit(function, compile=False)(torch.ones(2)), function(torch.ones(2)))
+
+
+def test_a_change_to_a_librarys_class_is_made_in_each_call(monkeypatch):
+    def function(x):
+        torch.nn.Identity.calls += 1
+        return x + 1
+
+    monkeypatch.setattr(torch.nn.Identity, "calls", 0, raising=False)
+    jitted = gl.jit(function, compile=False)
+    for count in (1, 2, 3):
+        jitted(torch.ones(2))
+        assert torch.nn.Identity.calls == count

@@ -94,6 +94,13 @@ def attribute(owner: Any, name: str) -> Any:
     return present(getattr(owner, name), lambda: getattr(owner, name))
 
 
+def assign(owner: Any, name: str, value: Any) -> None:
+    """`setattr`. A library's class or module is state too, once the trace changes it."""
+    if isinstance(owner, type | types.ModuleType) and Trace.active and type(name) is str:
+        Trace.active.heap.add_name(owner, name)
+    setattr(owner, name, value)
+
+
 class _Method:
     """A method of whichever value the device has chosen."""
 
@@ -119,7 +126,7 @@ class Fields:
         return attribute(_OWNER.__get__(self), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        branches.split_call(lambda owner: setattr(owner, name, value), [_OWNER.__get__(self)], {})
+        branches.split_call(lambda owner: assign(owner, name, value), [_OWNER.__get__(self)], {})
 
     def __delattr__(self, name: str) -> None:
         owner = _OWNER.__get__(self)

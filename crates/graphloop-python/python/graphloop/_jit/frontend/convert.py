@@ -25,6 +25,8 @@ _REWRITTEN = (
     "torch.utils._contextlib",
     "torch.utils.checkpoint",
 )
+_ONCE_FOR_ALL = ("_patch_step_function",)
+"""What of that sets up a class at its first use, and is best done for real."""
 
 # By identity, since two files may hold equal code. An entry goes when its code does.
 _twins: dict[int, CodeType | None] = {}
@@ -46,6 +48,7 @@ def converted(function: FunctionType) -> FunctionType | None:
     """The function with its control flow rewritten, or `None` if it has no source."""
     code = function.__code__
     is_wanted = str(function.__globals__.get("__name__")).startswith(_REWRITTEN)
+    is_wanted &= code.co_name not in _ONCE_FOR_ALL
     if is_rewritten(function) or (is_library(code.co_filename) and not is_wanted):
         return function
     if id(code) not in _twins:

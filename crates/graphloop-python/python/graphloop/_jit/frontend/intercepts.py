@@ -34,7 +34,7 @@ _HOLDERS = (*_CONTAINERS, BaseException, slice, functools.partial)
 _SUMMARIES = ("mean", "sum", "min", "max", "std")
 _PASSING_ON = ("torch", "graphloop", "copy", "functools", "contextlib", "collections", "typing")
 """Packages whose Python functions hand a symbolic value on as it is."""
-_HOLDING = {*map(id, (setattr, object.__setattr__, dataclasses.replace))}
+_HOLDING = {*map(id, (object.__setattr__, dataclasses.replace))}
 
 
 def callee(function: Any) -> Any:

@@ -37,7 +37,7 @@ _SINKS: list[tuple[Any, str]] = [
     (threading.Thread, "start"),
     (logging.Logger, "callHandlers"),
 ]
-_NAMED = {id(each) for each in (warnings.warn, *(vars(os)[name] for name in outside.SYSTEM_CALLS))}
+_NAMED = {id(vars(os)[name]) for name in outside.SYSTEM_CALLS}
 """What code may have imported by name, and so calls as it is."""
 _FOR_THEMSELVES = ("torch", "triton", "warnings", "linecache", "importlib")
 _REMEDY = "Move it outside the function."
@@ -104,7 +104,7 @@ def _is_for_the_program() -> bool:
 
 
 def _defer_warnings(is_tracing: Callable[[], bool], until: ExitStack) -> None:
-    real = warnings.warn
+    real, real_show = warnings.warn, vars(warnings)["_showwarnmsg"]
 
     def warn(message: Any, category: Any = None, stacklevel: int = 1, *a: Any, **k: Any) -> None:
         frame = sys._getframe(1)
@@ -116,5 +116,15 @@ def _defer_warnings(is_tracing: Callable[[], bool], until: ExitStack) -> None:
         else:
             real(message, category, max(stacklevel, 1) + 1, *a, **k)
 
+    def show(message: warnings.WarningMessage) -> None:
+        """`warn` may have been imported by name."""
+        if is_tracing() and not is_library_frame(sys._getframe(1)):
+            # Python has noted that it was shown, and forgets that when the filters are set.
+            with warnings.catch_warnings():
+                pass
+            refuse("this warning would be given only while recording", _REMEDY)
+        real_show(message)
+
+    _patches.replace(warnings, "_showwarnmsg", show, until)
     vars(warn)[places.STANDS_FOR] = real
     _patches.replace(warnings, "warn", warn, until)

@@ -176,6 +176,7 @@ _BY_FUNCTION: dict[Any, Callable[..., Any]] = {
     list: _for_each_option(_list),
     getattr: _getattr,
     hasattr: _hasattr,
+    setattr: access.assign,
     len: _for_each_option(_len),
     min: _extreme(min, operator.lt),
     max: _extreme(max, operator.gt),

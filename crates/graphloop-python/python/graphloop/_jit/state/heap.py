@@ -154,6 +154,11 @@ class Heap:
             with self._reading() as reads:
                 reads.add_place(place)
 
+    def add_name(self, space: type | types.ModuleType, name: str) -> None:
+        """Adds a name that the trace is about to set, in a class or a module."""
+        if self.is_old(space) or not isinstance(space, type) or places.is_foreign(space):
+            self.add(Place(places.Named(name), space if isinstance(space, type) else vars(space)))
+
     def add_answer(
         self,
         function: Callable[[list[Any]], T],
