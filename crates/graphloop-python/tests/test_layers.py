@@ -34,6 +34,7 @@ JIT = {
     "tracing": {"base", "state"},
     "frontend": {"base", "state", "tracing"},
     "lowering": {"base", "state", "tracing", "frontend", "ir"},
+    "gradients": {"base", "state", "tracing", "lowering", "ir", "passes"},
     "regions": {"base", "frontend"},
     "execution": {
         "base",
@@ -42,6 +43,7 @@ JIT = {
         "frontend",
         "regions",
         "lowering",
+        "gradients",
         "ir",
         "passes",
         "backend",

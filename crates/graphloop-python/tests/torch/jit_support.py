@@ -94,3 +94,35 @@ def _inductor_for_a_share(function, calls):
     is_on_gpu = any(getattr(leaf, "is_cuda", False) for leaf in tree_leaves(calls))
     is_chosen = zlib.crc32(getattr(function, "__qualname__", "").encode()) % 8 == 0
     return contextlib.nullcontext() if is_on_gpu or is_chosen or EVERYTHING else without_inductor()
+
+
+def outcome_with_gradients(function, args, seed=0, parameters=()):
+    """Its results, and the gradients of a weighted sum of all but every third of those."""
+    given = copy.deepcopy(args)
+    torch.manual_seed(seed)
+    results = function(*given)
+    tensors = [each for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
+    used = [each for at, each in enumerate(tensors) if each.requires_grad and at % 3 != 2]
+    weights = (torch.arange(each.numel()).to(each).cos().view(each.shape) for each in used)
+    loss = sum((each * weight).real.sum() for each, weight in zip(used, weights, strict=True))
+    inputs = [each for each in tree_leaves(given) if getattr(each, "requires_grad", False)]
+    inputs = [each for each in inputs if each.is_leaf] + [*parameters]
+    found = torch.autograd.grad(loss, inputs, allow_unused=True) if used else [None] * len(inputs)
+    return results, [*found], generator_state()
+
+
+def check_gradients(function, *calls, parameters=(), tolerance=None, **options):
+    """Makes each call and takes its gradients both ways, compiled and not."""
+    tolerance = tolerance or {"rtol": 1e-7, "atol": 1e-9}
+    for is_compiled in [options.pop("compile")] if "compile" in options else (True, False):
+        jitted = gl.jit(function, **{"compile": is_compiled, "strict": True, **options})
+        with _inductor_for_a_share(function, calls):
+            for seed, args in enumerate(calls):
+                want, got = (
+                    outcome_with_gradients(each, args, seed, parameters)
+                    for each in (function, jitted)
+                )
+                assert_same(got[0], want[0], **tolerance)
+                assert_same(got[1], want[1], "the gradients", **tolerance)
+                assert_same(got[2], want[2], "the generator")
+    return jitted

@@ -49,7 +49,7 @@ CASES = {
     "cache": ("return cached(x * 2) #!", "cache"),
     "version": ("return x * weight._version #!", "_version"),
     "database": ("import sqlite3\nsqlite3.connect(':memory:') #!", "`connect`"),
-    "gradient": ("return x * weight #!", "needs a gradient"),
+    "gradient": ("(x * weight).sum().backward()\nreturn x * weight #!", "needs a gradient"),
     "gradient through": (
         f"x = x * weight\n{LOOP.replace(':', ': #!')}pass\nx.sum().backward()",
         "gradient is taken through",

@@ -99,7 +99,7 @@ class JitFunction(Generic[P, R]):
     def ir(self) -> str:
         """The programs of the last call, as text."""
         used = (self._recordings or self._start()).recordings_used()
-        return "\n".join(recording.program.compiled.text for recording in used)
+        return "\n".join(recording.text for recording in used)
 
     def __repr__(self) -> str:
         return f"graphloop.jit({self._function!r})"
@@ -116,6 +116,7 @@ def jit(
     *,
     stream: Stream | None = None,
     strict: bool = False,
+    tape_bytes: int | None = None,
 ) -> JitFunction[P, R]: ...
 
 
@@ -128,6 +129,7 @@ def jit(
     lowering: str = "auto",
     stream: Stream | None = None,
     strict: bool = False,
+    tape_bytes: int | None = None,
 ) -> Callable[[Callable[P, R]], JitFunction[P, R]]: ...
 
 
@@ -141,6 +143,7 @@ def jit(
     *,
     stream: Stream | None = None,
     strict: bool = False,
+    tape_bytes: int | None = None,
 ) -> Any:
     """Runs a PyTorch function on the device, with its Python loops and branches.
 
@@ -153,10 +156,13 @@ def jit(
         lowering: As for `capture`.
         stream: For CPU tensors, a `cpu_stream` of the profile to run under.
         strict: Raise `CaptureError` where anything would run as Python.
+        tape_bytes: The memory that a call may keep for its backward pass. Past that, it keeps
+            checkpoints, and makes passes again. The default is an eighth of the GPU's.
     """
-    is_count = isinstance(max_iterations, numbers.Integral) and not isinstance(max_iterations, bool)
-    if max_iterations is not None and not (is_count and 0 < max_iterations < 1 << 64):
-        fail(ArgumentError, f"max_iterations is a positive integer or None, not {max_iterations!r}")
+    for name, count in (("max_iterations", max_iterations), ("tape_bytes", tape_bytes)):
+        is_count = isinstance(count, numbers.Integral) and not isinstance(count, bool)
+        if count is not None and not (is_count and 0 < count < 1 << 64):
+            fail(ArgumentError, f"{name} is a positive integer or None, not {count!r}")
     if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
         fail(ArgumentError, f"a timeout is a number of seconds, not {timeout!r}")
     if lowering not in ("auto", "native", "guarded", "switched", "host"):
@@ -175,7 +181,7 @@ def jit(
         )
         if any(is_kind(function) for is_kind in kinds):
             fail(ArgumentError, "jit takes a plain function, not a generator or a coroutine")
-        options = bool(compile), max_iterations, timeout, lowering, stream, bool(strict)
+        options = bool(compile), max_iterations, timeout, lowering, stream, bool(strict), tape_bytes
         return JitFunction(function, options)
 
     return decorate if function is None else decorate(function)

@@ -48,6 +48,7 @@ JIT += ["jit-multigrid", "jit-fuzzy-means"]
 JIT += ["jit-pagerank", "jit-kalman", "jit-lasso", "jit-newton-logistic", "jit-value-iteration"]
 JIT += ["jit-nmf", "jit-n-body", "jit-burgers", "jit-components", "jit-ising"]
 JIT += ["vmap-lorenz", "vmap-escape"]
+JIT += ["grad-sinkhorn", "grad-equilibrium", "grad-dopri5", "grad-odeint"]
 # Calls into other people's libraries, which run only when named, with the package that each needs.
 LIBRARIES = {
     "lib-dopri5": "torchdiffeq",
@@ -67,7 +68,7 @@ LIBRARIES = {
 }
 BASELINE = (
     "a CUDAGraph for each pass (torch), Warp's own graph (warp, mjwarp, newton), or the fastest "
-    "of three forms of the loop in JAX (jit, vmap)"
+    "of three forms of the loop in JAX (jit, vmap), with Equinox's loop for gradients (grad)"
 )
 
 
@@ -83,8 +84,10 @@ def _why_not(framework: str, *packages: str) -> str | None:
 
 
 def _needs(name: str) -> tuple[str, ...]:
+    if name == "grad-odeint":
+        return "torch", "torchdiffeq", "diffrax"
     if name in JIT:
-        return "torch", "jax"
+        return "torch", "equinox" if name.startswith("grad-") else "jax"
     if name in LIBRARIES:
         return "torch", LIBRARIES[name]
     if name in SCENES:
@@ -174,6 +177,7 @@ def _table(results: dict[str, Any]) -> str:
     lines += [
         f"Device memory of {row['case']}: {row['baseline_bytes'] / 2**20:.0f} MiB for the "
         f"baseline's graph, {row['graphloop_bytes'] / 2**20:.0f} MiB for graphloop's"
+        + (f", {row['eager_bytes'] / 2**20:.0f} MiB for eager" if "eager_bytes" in row else "")
         for row in results["rows"]
         if "baseline_bytes" in row
     ]

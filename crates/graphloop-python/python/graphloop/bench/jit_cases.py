@@ -3,8 +3,6 @@
 import functools
 import multiprocessing
 import os
-import statistics
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack
@@ -16,7 +14,8 @@ import torch
 import graphloop as gl
 
 from . import assorted_programs, jit_peers, jit_programs, lane_programs, textbook_programs
-from .race import RUNS, settle
+from .gradient_cases import GradientCase
+from .race import RUNS, median_us, seconds, settle, waited
 
 TUNING_SECONDS = 15
 # How far the result may be from JAX's, as a share of its size.
@@ -79,37 +78,13 @@ def _data(name: str) -> list[Any]:
     return [np.arange(32), np.array(203), *weights]
 
 
-def _seconds(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
-
-
-def _waited(run: Callable[[], object]) -> Callable[[], None]:
-    def whole() -> None:
-        run()
-        torch.cuda.synchronize()
-
-    return whole
-
-
 def _seeded(function: Callable[..., Any], *args: Any) -> Any:
     torch.manual_seed(0)
     return function(*args)
 
 
-def _jax() -> Any:
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    import jax
-
-    # PyTorch's precision.
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_default_matmul_precision", "highest")
-    return jax
-
-
 def _jax_ways(peer: Any, arrays: list[Any]) -> dict[str, Callable[[], Any]]:
-    jax = _jax()
+    jax = jit_peers.import_jax()
     forms = {way: jax.jit(peer, compiler_options=each) for way, each in jit_peers.JAX_FORMS.items()}
     return {
         way: functools.partial(lambda form: jax.block_until_ready(form(*arrays)), form)
@@ -119,10 +94,7 @@ def _jax_ways(peer: Any, arrays: list[Any]) -> dict[str, Callable[[], Any]]:
 
 def _times(ways: dict[str, Callable[[], Any]]) -> dict[str, float]:
     """The median time of a whole call each way, from its start until the GPU is idle."""
-    times = {}
-    for way, run in ways.items():
-        runs = 3 if way == "eager_us" else RUNS
-        times[way] = 1e6 * statistics.median([_seconds(run) for _ in range(runs + 2)][2:])
+    times = {way: median_us(run, 3 if way == "eager_us" else RUNS) for way, run in ways.items()}
     baseline = min(times[way] for way in jit_peers.JAX_FORMS)
     return {**times, "baseline_us": baseline, "speedup": baseline / times["graphloop_us"]}
 
@@ -131,7 +103,7 @@ class Case:
     """Making one compiles every way, and checks the results."""
 
     def __init__(self, name: str, lowering: str) -> None:
-        jax = _jax()
+        jax = jit_peers.import_jax()
         if loop := getattr(jit_peers, name, None):
             function, peer, data = (
                 getattr(jit_programs, name),
@@ -151,17 +123,17 @@ class Case:
         self.name, self._data, self._function = name, data, function
         self._args = args = [torch.tensor(array, device="cuda") for array in data]
         self._jitted = jitted = gl.jit(function, lowering=lowering, strict=True)
-        self._first_call = _seconds(_waited(lambda: jitted(*args)))
+        self._first_call = seconds(waited(lambda: jitted(*args)))
         self._arrays = arrays = [jax.numpy.asarray(array) for array in data]
         self.ways = {
-            "graphloop_us": _waited(lambda: jitted(*args)),
-            "eager_us": _waited(lambda: function(*args)),
+            "graphloop_us": waited(lambda: jitted(*args)),
+            "eager_us": waited(lambda: function(*args)),
         }
         if loop:
-            self.ways["graph_a_pass_us"] = _waited(jit_peers.with_a_graph_a_pass(loop, *args))
+            self.ways["graph_a_pass_us"] = waited(jit_peers.with_a_graph_a_pass(loop, *args))
         self.ways |= _jax_ways(peer, arrays)
         self._peer = jax.jit(peer)
-        self._jax_first_call, *_ = [_seconds(self.ways[way]) for way in jit_peers.JAX_FORMS]
+        self._jax_first_call, *_ = [seconds(self.ways[way]) for way in jit_peers.JAX_FORMS]
         # These start the tuner's building of other plans, which goes on in the background.
         for _ in range(5):
             self.ways["graphloop_us"]()
@@ -221,15 +193,15 @@ class LanesCase:
     """`torch.vmap` of a decorated function, beside `jax.vmap`. Eager PyTorch refuses it."""
 
     def __init__(self, name: str, lowering: str) -> None:
-        jax, data = _jax(), lane_programs.data(name)
+        jax, data = jit_peers.import_jax(), lane_programs.data(name)
         self._jitted = gl.jit(getattr(lane_programs, name), lowering=lowering)
         args = [torch.tensor(array, device="cuda") for array in data]
         self._run = functools.partial(torch.vmap(self._jitted), *args)
-        self._first_call = _seconds(_waited(self._run))
+        self._first_call = seconds(waited(self._run))
         peer = jax.vmap(getattr(lane_programs, f"jax_{name}"))
         self.ways = _jax_ways(peer, [jax.numpy.asarray(array) for array in data])
         self._theirs, *_ = [run() for run in self.ways.values()]
-        self.ways["graphloop_us"] = _waited(self._run)
+        self.ways["graphloop_us"] = waited(self._run)
 
     def row(self) -> dict[str, Any]:
         times, ours, again = _times(self.ways), self._run(), self._run()
@@ -248,7 +220,8 @@ class LanesCase:
         }
 
 
-_case: Case | LanesCase
+_KINDS: dict[str, Any] = {"jit": Case, "vmap": LanesCase, "grad": GradientCase}
+_case: Case | LanesCase | GradientCase
 
 
 def _prepare(name: str, lowering: str) -> None:
@@ -256,7 +229,7 @@ def _prepare(name: str, lowering: str) -> None:
     # There is a process for each case already, and a pool of compilers is slow to start.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     kind, _, program = name.partition("-")
-    _case = (LanesCase if kind == "vmap" else Case)(program.replace("-", "_"), lowering)
+    _case = _KINDS[kind](program.replace("-", "_"), lowering)
 
 
 def _row() -> dict[str, Any]:

@@ -4,6 +4,7 @@
 """
 
 import math
+import os
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -28,6 +29,16 @@ JAX_FORMS: dict[str, dict[str, Any]] = {
     "jax_concurrent_us": _WITH_WHILE | _CONCURRENT,
 }
 """XLA's options: its own; for loops in WHILE nodes; and for those with kernels side by side."""
+
+
+def import_jax(*, is_x64: bool = True) -> Any:
+    """With PyTorch's precision, and with memory left for PyTorch."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+
+    jax.config.update("jax_enable_x64", is_x64)
+    jax.config.update("jax_default_matmul_precision", "highest")
+    return jax
 
 
 def _cg(apply: Any, b: Any, tolerance: float) -> Loop:

@@ -1,6 +1,7 @@
 """Timing several ways to run one loop, in turns, and comparing what they leave bit for bit."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,6 +35,28 @@ def settle(
         run()
         if not graph.is_tuning:
             break
+
+
+def seconds(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def median_us(run: Callable[[], object], runs: int = RUNS) -> float:
+    """After two runs that are not counted."""
+    return 1e6 * statistics.median([seconds(run) for _ in range(runs + 2)][2:])
+
+
+def waited(run: Callable[[], object]) -> Callable[[], None]:
+    """The same, until PyTorch's GPU is idle."""
+    synchronize = sys.modules["torch"].cuda.synchronize
+
+    def whole() -> None:
+        run()
+        synchronize()
+
+    return whole
 
 
 def row(name: str, case: Case) -> dict[str, Any]:

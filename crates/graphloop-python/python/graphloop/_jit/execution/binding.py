@@ -1,7 +1,7 @@
 """The memory that a graph works on: the caller's tensors where they lie, or copies of them."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -33,6 +33,8 @@ class Input:
         self.span, self.is_written = overlap.span(tensor), False
         self.overlaps = False
         """Whether it is one of several in a block, which copies of them would tear apart."""
+        self.is_tape = False
+        """Whether it is always used where it lies, and its contents need never be put back."""
         self.moves, self.first = 0, weakref.ref(tensor)
 
     def of(self, objects: list[Any]) -> Any:
@@ -48,7 +50,9 @@ def _picker(inputs: list[Input]) -> Callable[[list[Any]], list[Any]]:
 class Inputs:
     """A program's inputs, and where each call has them. It keeps none of a call's tensors."""
 
-    def __init__(self, lowered: Lowered, objects: list[Any], passed: int) -> None:
+    def __init__(
+        self, lowered: Lowered, objects: list[Any], passed: int, tapes: Collection[ir.Value] = ()
+    ) -> None:
         index = {id(each): at for at, each in reversed(list(enumerate(objects)))}
         written = set(map(id, lowered.written))
         self.all: list[Input] = []
@@ -56,6 +60,7 @@ class Inputs:
             for tensor in tensors:
                 self.all.append(new := Input(value, tensor, index.get(id(tensor))))
                 new.is_written, new.overlaps = id(tensor) in written, len(tensors) > 1
+                new.is_tape = value in tapes
                 is_argument = new.at is not None and new.at < passed
                 new.moves = MOST_MOVES * (is_argument and tensor.nbytes <= LARGE)
         self._pick = _picker(self.all)
@@ -91,12 +96,14 @@ class Binding:
         self, schedule: Schedule, inputs: Inputs, objects: list[Any], device: torch.device
     ) -> None:
         used = [each for each in inputs.all if each.value in schedule.inputs]
-        self._written = [each for each in used if each.is_written]
+        self._written = [each for each in used if each.is_written and not each.is_tape]
+        self.tapes = {schedule.inputs[each.value] for each in used if each.is_tape}
         self._copied, self._pinned = list[Input](), list[Input]()
         for each in used:
             # One of PyTorch's tensors of zeros has no memory.
             is_copied = each.moves >= MOST_MOVES or not each.of(objects).data_ptr()
-            (self._copied if is_copied and not each.overlaps else self._pinned).append(each)
+            is_copied &= not each.overlaps and not each.is_tape
+            (self._copied if is_copied else self._pinned).append(each)
         self._pick_pinned, self._pick_written = _picker(self._pinned), _picker(self._written)
         self.may_not_fit = bool(self._pinned)
         """Whether there can be a call that it does not serve."""
@@ -144,7 +151,7 @@ class Binding:
         return each.at is not None and are_alike and is_block(ours)
 
     def written_in_place(self) -> list[Tensor]:
-        written = (each for each in self._pinned if each.is_written)
+        written = (each for each in self._pinned if each.is_written and not each.is_tape)
         return [primitives.unexpanded(self._buffer(each)) for each in written]
 
     def fits(self, objects: list[Any]) -> bool:

@@ -1,13 +1,16 @@
 """Copying a call's tensors all at once, which takes the host less time than one `copy_` does."""
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
+from ..._frameworks import streams
 from ..._frameworks.private import Private
+from ..refusal import Line
 
 # Inductor's own, which pass by the dispatcher. They allocate on the current device.
 _allocate_on_cpu = Private("torch._C._dynamo.guards:_empty_strided_cpu")
@@ -23,6 +26,13 @@ Copy: TypeAlias = Callable[[list[Span]], None]
 def on_host(spans: list[Span]) -> None:
     for span in spans:
         ctypes.memmove(*span)
+
+
+def copier(device: torch.device, line: Line) -> Copy:
+    """For the current stream."""
+    if device.type != "cuda":
+        return on_host
+    return functools.partial(streams.convert(torch.cuda.current_stream(device))._copy, line)
 
 
 def is_block(tensor: Tensor) -> bool:

@@ -64,6 +64,10 @@ class LaneProgram:
         program.body = ir.Region(program.body.params, nodes, yields)
 
     @property
+    def text(self) -> str:
+        return self.program.compiled.text
+
+    @property
     def is_pure(self) -> bool:
         """Whether a call does nothing but give its result, and perhaps draw."""
         return not self._writes and not self.program.results.has_effects

@@ -23,6 +23,7 @@ from ..state import bystanders, observe, settings
 from ..state.heap import Abandon, Heap, Restart
 from ..state.numbers import Numbers, Varying
 from ..tracing import compare, number, traced
+from ..tracing.autograd import MustFollow
 from ..tracing.operands import Operands
 from ..tracing.results import Results
 from ..tracing.trace import Trace
@@ -30,6 +31,10 @@ from ..tracing.tracer import SETTINGS, OtherDevice
 from .compiler import Compiled, compile_trace
 
 _dispatch_depth = Private("torch._C:_len_torch_dispatch_stack")
+_top_hooks, _pop_hooks, _push_hooks = (
+    Private(f"torch._C:_autograd._{name}_saved_tensors_default_hooks")
+    for name in ("top", "pop", "push")
+)
 
 Root: TypeAlias = tuple[Any, tuple[Any, ...], dict[str, Any]]
 """A function, its arguments, and its keyword arguments."""
@@ -58,7 +63,22 @@ def is_tracing() -> bool:
     return Trace.active is not None and _dispatch_depth() > 0
 
 
+@contextlib.contextmanager
+def no_saved_tensor_hooks() -> Iterator[None]:
+    """Those around a call, as of `checkpoint`, are not to see the tensors of a trace."""
+    hooks = []
+    while top := _top_hooks(True):
+        hooks.append(top)
+        _pop_hooks()
+    try:
+        yield
+    finally:
+        for each in reversed(hooks):
+            _push_hooks(*each)
+
+
 @bystanders.held_back()
+@no_saved_tensor_hooks()
 def record(
     root: Root,
     line: Line,
@@ -71,13 +91,19 @@ def record(
     varying: Varying,
     heaps: list[Heap],
     check: Callable[[Trace], None],
+    may_follow: bool = False,
 ) -> Program:
-    """Whatever happens, `heaps` is left with the last trace's. `check` may reject a trace."""
+    """Whatever happens, `heaps` is left with the last trace's. `check` may reject a trace.
+
+    Only if it `may_follow` autograd can a result need a gradient.
+    """
     function, _, kwargs = root
     passed = (each for each in trees.leaves(root) if isinstance(each, torch.Tensor))
     device = next((tensor.device for tensor in passed if tensor.is_cuda), torch.device("cpu"))
     rolled_failure: Exception | None = None
     arm_failure: Exception | None = None
+    follows: bool | None = None if may_follow else False
+    gradient_failure: Exception | None = None
     while True:
         traces, numbers = [], Numbers(varying, device, number.given)
         try:
@@ -87,6 +113,7 @@ def record(
                 trace.rolls_ranges, trace.checks_loops = rolled_failure is None, checks_loops
                 trace.room, heaps[:] = room, [heap]
                 trace.is_lane, trace.leaves_arms = is_lane, arm_failure is not None
+                trace.autograd.is_following = follows
                 traces.append(trace)
                 with heap.in_use() as args:
                     results = _run(trace, lambda: callee(function)(*args, **kwargs), line)
@@ -95,21 +122,27 @@ def record(
                 if checks_loops:
                     first = fingerprint
             compare.require_same(first, fingerprint, "call", line)
+            trace.autograd.may_do_without = True
             return _lower(trace, results, line, is_compiled, fuse)
         except Restart:
             continue
+        except MustFollow as must:
+            follows, rolled_failure, arm_failure = must.args[0], None, None
         except OtherDevice as other:
             device = other.args[0]
         except Exception as error:
-            if arm_failure:
-                raise arm_failure from arm_failure.__cause__
-            if not rolled_failure and any(trace.has_rolled for trace in traces):
+            if follows and any(trace.autograd.may_do_without for trace in traces):
+                follows, gradient_failure = False, arm_failure or rolled_failure or error
+                rolled_failure = arm_failure = None
+            elif arm_failure:
+                raise gradient_failure or arm_failure from arm_failure.__cause__
+            elif not rolled_failure and any(trace.has_rolled for trace in traces):
                 # A loop that only Python controls must work, even if it has to be unrolled.
                 rolled_failure = error
             elif is_region and isinstance(error, CaptureError) and traces[-1].deepest:
                 arm_failure, rolled_failure = rolled_failure or error, None
             else:
-                raise rolled_failure or error from error.__cause__
+                raise gradient_failure or rolled_failure or error from error.__cause__
         finally:
             refusal.fatal.clear()
 
@@ -144,6 +177,7 @@ def _tracing(trace: Trace) -> Iterator[None]:
             logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True, until
         )
         Trace.active = trace
+        trace.autograd.watch_functions(is_tracing, until)
         sinks.intercept(is_tracing, until)
         observe.observe(trace.heap, is_tracing, sinks.check_names, until)
         with trace.tracer, Operands(trace), finalizers.checked(trace, callee):

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,6 +37,7 @@ class Options(NamedTuple):
     lowering: str
     stream: Stream | None
     strict: bool
+    tape_bytes: int | None
     is_region: bool = False
 
     def fuse(self, program: ir.Program) -> None:
@@ -56,6 +56,21 @@ class Undone(Exception):
     """A launch has met what only Python can do, and has left no trace. It holds the failure."""
 
 
+def checker(program: record.Program, call: Call) -> Callable[[list[Any]], bool]:
+    """What tells if a call has the same constants on the CPU, and inputs that overlap alike."""
+    index = {id(each): at for at, each in reversed(list(enumerate(call.objects)))}
+    host = [(index.get(id(t)), t, before) for t, before in program.host_inputs]
+    inputs = program.compiled.inputs
+
+    def is_current(objects: list[Any]) -> bool:
+        for at, tensor, before in host:
+            if not torch.equal(tensor if at is None else objects[at], before):
+                return False
+        return not inputs.may_differ or inputs.overlap_as_recorded(objects)
+
+    return is_current
+
+
 class Recording:
     graph: Graph
 
@@ -64,7 +79,7 @@ class Recording:
         self.run: Run | None = None
         """The latest launch."""
         index = {id(each): at for at, each in reversed(list(enumerate(call.objects)))}
-        self._host = [(index.get(id(t)), t, before) for t, before in program.host_inputs]
+        self.is_current = checker(program, call)
         self._mirrors = [(index.get(id(each[0])), *each) for each in program.mirrors]
         self._is_on_gpu = program.device.type == "cuda"
         has_limit = options.max_iterations is not None or options.timeout is not None
@@ -89,13 +104,9 @@ class Recording:
     def kernels_for(self, binding: Binding) -> dict[Part, Kernel]:
         return self._kernels if binding.layouts == self._layouts else {}
 
-    def is_current(self, objects: list[Any]) -> bool:
-        """Whether its constants on the CPU are unchanged, and its inputs overlap as they did."""
-        for at, tensor, before in self._host:
-            if not torch.equal(tensor if at is None else objects[at], before):
-                return False
-        inputs = self.program.compiled.inputs
-        return not inputs.may_differ or inputs.overlap_as_recorded(objects)
+    @property
+    def text(self) -> str:
+        return self.program.compiled.text
 
     def _bind(self, objects: list[Any]) -> None:
         program, options = self.program, self.options
@@ -109,7 +120,12 @@ class Recording:
             if binding.layouts != self._layouts:
                 binding.load(objects, self.copier())
                 self._kernels = warm_up(
-                    steps, binding.buffers, compiled.kernels, device, program.generators
+                    steps,
+                    binding.buffers,
+                    compiled.kernels,
+                    device,
+                    program.generators,
+                    binding.tapes,
                 )
                 self._layouts = binding.layouts
             replay = Replay(steps, binding.buffers, self._kernels, device)
@@ -128,10 +144,7 @@ class Recording:
 
     def copier(self) -> copies.Copy:
         """For the current stream."""
-        if not self._is_on_gpu:
-            return copies.on_host
-        stream = streams.convert(torch.cuda.current_stream(self.program.device))
-        return functools.partial(stream._copy, self.program.line)
+        return copies.copier(self.program.device, self.program.line)
 
     def _follow_stream(self, handle: int) -> None:
         stream = torch.cuda.current_stream(self.program.device)

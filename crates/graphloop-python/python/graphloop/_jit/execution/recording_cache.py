@@ -21,6 +21,7 @@ from ..tracing.buffers import OutOfRoom
 from ..tracing.trace import ROOM, Trace
 from . import record
 from .binding import LARGE
+from .differentiable import Differentiable
 from .record import Root
 from .recording import Options, Recording, Undone, is_left_to_python
 
@@ -197,9 +198,11 @@ class Recordings:
             varying=varying,
             heaps=heaps,
             check=self._check,
+            may_follow=True,
         )
         del self._kept[MOST_RECORDINGS - 1 :]
-        return Recording(program, heaps[-1].call, self._options), heaps[-1].call.objects
+        kind: Any = Differentiable if program.compiled.primal else Recording
+        return kind(program, heaps[-1].call, self._options), heaps[-1].call.objects
 
     def _keep(self, found: Found, heap: Heap) -> Found:
         recording = found[0]

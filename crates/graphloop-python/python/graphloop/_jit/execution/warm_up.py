@@ -6,6 +6,7 @@ that is left, without the operators that such data could upset.
 """
 
 import contextlib
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from ..backend.inductor import Kernel
 from ..backend.kernels import Kernels, Unsafe, run_safely
 from ..backend.parts import Branch, Generated, Memory, Part, Steps, parts_of, run_eagerly
 from ..ir.primitives import unexpanded
+from ..passes.buffers import Buffer
 from .generated import Launches
 from .replay import run_part
 
@@ -28,15 +30,16 @@ def warm_up(
     kernels: Kernels,
     device: torch.device,
     generators: list[torch.Generator],
+    tapes: Collection[Buffer],
 ) -> dict[Part, Kernel]:
-    """The kernels of the parts that are compiled."""
+    """The kernels of the parts that are compiled. What it writes to `tapes` stays."""
     parts, is_on_gpu = list(parts_of(steps)), device.type == "cuda"
     is_compiled = any(part.is_fused for part in parts)
     if not is_compiled and not is_on_gpu:
         return {}
     states = [(generator, generator.get_state()) for generator in generators]
     written = {buffer for part in parts for buffer in part.written if buffer.is_input}
-    saved = [(tensor := unexpanded(fixed[buffer]), tensor.clone()) for buffer in written]
+    saved = [(tensor := unexpanded(fixed[buffer]), tensor.clone()) for buffer in written - {*tapes}]
     walk = _Walk(kernels, device)
     try:
         with timing.as_in_a_loop() if is_compiled and is_on_gpu else contextlib.nullcontext():

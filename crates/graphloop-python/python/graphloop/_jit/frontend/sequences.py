@@ -14,6 +14,7 @@ from ..tracing.loops import SHORT, Counting
 from ..tracing.number import DeviceNumber
 from ..tracing.sized import DeviceSized
 from ..tracing.tails import tail_of
+from ..tracing.trace import current
 from . import access
 from .intercepts import callee
 
@@ -37,8 +38,7 @@ def _indexed(items: Any) -> Counting | None:
     if isinstance(items, range):
         return Counting(0, len(items), 1, lambda at: items.start + at * items.step)
     if isinstance(items, torch.Tensor | DeviceSized):
-        # Autograd cannot follow a loop on the device.
-        if not items.ndim or (items.requires_grad and torch.is_grad_enabled()):
+        if not items.ndim or (torch.is_grad_enabled() and current().autograd.would_lose(items)):
             return None
         length = items.shape[0]
     elif tail_of(items) or (type(items) in (list, tuple) and _are_numbers(items)):

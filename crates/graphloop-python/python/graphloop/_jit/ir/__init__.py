@@ -10,6 +10,14 @@ from .loop import While
 from .op import Op, Target, View, apply_views
 from .printer import fingerprint, show
 from .program import Program
+from .rewriting import (
+    clone,
+    clone_nodes,
+    clone_region,
+    free_values,
+    read_from_around,
+    substitute,
+)
 from .values import Node, Region, Type, Value, walk
 from .verifier import InvalidProgram, verify
 
@@ -26,9 +34,15 @@ __all__ = [
     "View",
     "While",
     "apply_views",
+    "clone",
+    "clone_nodes",
+    "clone_region",
     "fingerprint",
+    "free_values",
     "interpret",
+    "read_from_around",
     "show",
+    "substitute",
     "verify",
     "walk",
 ]

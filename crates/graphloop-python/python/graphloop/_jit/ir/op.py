@@ -55,6 +55,8 @@ class Op(Node):
     """Whether its result needs no memory but its operand's."""
     has_effect: bool = False
     """Draws and collectives keep their order, and run even if their results are unused."""
+    is_choice: bool = False
+    """Whether it is a select that stands for a branch, whose other arm gets no gradient at all."""
     layer: object = None
     """Stands for the pass of an unrolled loop that made it, if such passes are compiled apart."""
 

@@ -6,7 +6,7 @@ import torch
 
 from ..refusal import Line
 from . import primitives
-from .op import Op
+from .op import Op, Target, View
 from .values import Node, Type, Value
 
 aten = torch.ops.aten
@@ -92,7 +92,23 @@ def undefined(like: Type, device: torch.device, line: Line) -> Op:
 
 
 def select(test: Value, one: Value, other: Value, line: Line) -> Op:
-    return call(aten.where.self, (test, one, other), one.type, line)
+    return Op(aten.where.self, (test, one, other), [Value(one.type)], line, is_choice=True)
+
+
+def update(
+    function: Any, base: Value, args: tuple[Any, ...], line: Line, path: tuple[View, ...] = ()
+) -> Op:
+    """An operator that writes its first argument, which is this view of the base."""
+    return Op(function, (Target(0, path), *args), [Value(base.type)], line, picks=(), bases=[base])
+
+
+def view_along(nodes: list[Node], base: Value, path: tuple[View, ...], line: Line) -> Value:
+    """Appends the views, and returns the last."""
+    for view in path:
+        like = Type.of(view.function(base.type.empty("meta"), *view.args, **view.kwargs))
+        op = call(view.function, (base, *view.args), like, line, **view.kwargs)
+        op.is_view, base = True, append(nodes, op)
+    return base
 
 
 def append(nodes: list[Node], op: Op) -> Value:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._torch.random import tally
 from .values import Type
 
 
@@ -40,6 +41,28 @@ def strided(base: Tensor, like: Type, offset: int) -> Tensor:
         return base.as_strided(like.shape, like.stride, start + offset // size)
     raw = base.as_strided((base.numel(),), (1,), start).view(torch.uint8)[offset:]
     return raw[: len(raw) // size * size].view(like.dtype).as_strided(like.shape, like.stride)
+
+
+def generator_type(device: torch.device) -> Type:
+    """That of the default generator's state. On a GPU it is a seed and an offset."""
+    return (
+        Type((2,), (1,), torch.int64) if device.type == "cuda" else Type.of(torch.get_rng_state())
+    )
+
+
+def generator_state(device: torch.device) -> Tensor:
+    if device.type != "cuda":
+        return torch.get_rng_state()
+    with tally.lent_words(device) as words:
+        return words.clone()  # type: ignore[no-any-return]
+
+
+def set_generator_state(state: Tensor) -> None:
+    if not state.is_cuda:
+        torch.default_generator.set_state(state.clone())
+        return
+    with tally.lent_words(state.device) as words:
+        words.copy_(state)
 
 
 def laid_out(tensor: Any, like: Type) -> Any:

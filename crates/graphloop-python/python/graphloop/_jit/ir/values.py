@@ -30,6 +30,10 @@ class Type:
         return Type((), (), dtype)
 
     @property
+    def dim(self) -> int:
+        return len(self.shape)
+
+    @property
     def numel(self) -> int:
         return math.prod(self.shape)
 
@@ -57,6 +61,9 @@ class Type:
                 return True
             end += (size - 1) * step
         return False
+
+    def contiguous(self) -> Type:
+        return Type.of(torch.empty(self.shape, dtype=self.dtype, device="meta"))
 
     def dense(self) -> Type:
         """With the dimensions in the same order in memory, and no gaps or overlaps."""

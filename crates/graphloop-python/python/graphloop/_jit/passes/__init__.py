@@ -14,10 +14,13 @@ from .nan_report import report_nans
 from .purify import purify
 from .ranges import fold_by_ranges
 from .simplify import simplify
+from .sink import sink_results
 
-__all__ = ["is_verifying", "pipeline", "remove_dead_code", "run"]
+__all__ = ["TIDY", "is_verifying", "pipeline", "remove_dead_code", "run", "sink_results"]
 
 Pass: TypeAlias = Callable[[ir.Program], None]
+
+TIDY: list[Pass] = [simplify, remove_dead_code]
 
 
 def is_verifying() -> bool:
@@ -25,22 +28,26 @@ def is_verifying() -> bool:
     return os.environ.get("GRAPHLOOP_VERIFY") == "1"
 
 
-def pipeline(*, is_fused: bool) -> list[Pass]:
-    """`is_fused` says whether a compiler will join neighbouring operators into one kernel."""
-    tidy: list[Pass] = [simplify, remove_dead_code]
+def pipeline(*, is_fused: bool, is_last: bool = True) -> list[Pass]:
+    """`is_fused` says whether a compiler will join neighbouring operators into one kernel.
+
+    Unless it `is_last`, another will follow, and the loops' tests stay bools.
+    """
     convert = functools.update_wrapper(
         functools.partial(convert_branches, is_fused=is_fused), convert_branches
     )
     return [
         *([purify, fold_constants] if is_fused else []),
-        *tidy,
+        *TIDY,
         fold_by_ranges,
-        *tidy,
+        *TIDY,
         convert,
-        *tidy,
-        report_nans,
+        *TIDY,
+        sink_results,
+        *TIDY,
+        *([report_nans] if is_last else []),
         hoist_invariants,
-        *tidy,
+        *TIDY,
     ]
 
 

@@ -108,10 +108,11 @@ class _Simplifier:
         self, op: ir.Op, out: list[ir.Node], test: ir.Value, one: ir.Value, other: ir.Value
     ) -> ir.Value | None:
         like = op.results[0].type
+        if test.type == BOOL and (known := self._constant(test)) is not None:
+            chosen = one if known else other
+            return chosen if chosen.type.layout == like.layout else None
         if test.type != BOOL or not one.type.layout == other.type.layout == like.layout:
             return None
-        if (known := self._constant(test)) is not None:
-            return one if known else other
         if one is other or self._is_undefined(other):
             return one
         if self._is_undefined(one):
@@ -206,4 +207,4 @@ def _key(op: ir.Op) -> object:
         return tree if isinstance(tree, ir.Value | ir.Type) else literal(tree)
 
     arguments = frozen((op.args, sorted(op.kwargs.items())))
-    return op.function, arguments, op.picks, tuple(value.type for value in op.results)
+    return op.function, arguments, op.picks, op.is_choice, tuple(value.type for value in op.results)

@@ -50,6 +50,7 @@ class Heap:
         """The calls into libraries on whose answers the trace has relied."""
         self.locks: list[Any] = []
         """Those that the trace has acquired, and not yet released."""
+        self.saves = 0
         self._written: dict[int, dict[str, None]] = {}
         """For each old object, the attributes that have been set on any path."""
         self._ran: set[tuple[types.CodeType, int]] = set()
@@ -224,6 +225,7 @@ class Heap:
 
     def save(self, roots: Iterable[Any], *, beyond: Iterable[int] = ()) -> State:
         """The old places that have changed, and all the new ones that are still in use."""
+        self.saves += 1
         for place, contents, line in self.frozen:
             if not places.same_contents(place.read(), contents):
                 refuse(

@@ -9,7 +9,7 @@ from ..refusal import Line
 from . import buffers, number, sized
 from .choice import DeviceChoice
 from .sized import DeviceSized
-from .trace import ROOM, Trace
+from .trace import ROOM, Trace, current
 
 _SPARE = 16
 """Rows beyond those that the passes are expected to add."""
@@ -20,9 +20,8 @@ def axis_of(values: list[Any]) -> int | None:
     if not all(isinstance(value, torch.Tensor | DeviceSized) for value in values):
         return None
     plain = [value.padded if isinstance(value, DeviceSized) else value for value in values]
-    if len({(t.dim(), t.dtype, t.device) for t in plain}) > 1 or any(
-        t.requires_grad for t in plain
-    ):
+    would_lose = any(map(current().autograd.would_lose, plain))
+    if len({(t.dim(), t.dtype, t.device) for t in plain}) > 1 or would_lose:
         return None
     axes = {value.axis for value in values if isinstance(value, DeviceSized)}
     axes |= {at for at in range(plain[0].dim()) if len({t.shape[at] for t in plain}) > 1}

@@ -292,5 +292,6 @@ def _traced(tensor: torch.Tensor) -> torch.Tensor:
 def _window(tensor: torch.Tensor, dim: int, places: torch.Tensor) -> torch.Tensor:
     value_of, tensor = current().tracer.value_of, _traced(tensor)
     taken = traced.aten.index(tensor, [None] * dim + [places.to(tensor.device)])
-    value_of(taken).window = traced.Window(value_of(tensor), dim, value_of(places))
+    base = current().autograd.value_of(tensor, is_recorded=torch.is_grad_enabled())
+    value_of(taken).window = traced.Window(base, dim, value_of(places))
     return taken

@@ -75,7 +75,8 @@ def _picked(items: Any, at: Any, first: int = 0) -> Any:
 
 def _copied(layout: Any, held: list[DeviceSized], at: Any) -> Any:
     at = number.tensor_of(at, torch.int64).view(1)
-    rows = [each.padded.index_select(0, each.extent.places(at))[0] for each in held]
+    with torch.enable_grad():
+        rows = [each.padded.index_select(0, each.extent.places(at))[0] for each in held]
     return tails.item_from(layout, rows)
 
 

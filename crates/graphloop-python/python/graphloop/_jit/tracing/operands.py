@@ -86,7 +86,12 @@ class Operands(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        if (autograd := self._trace.autograd).is_following:
+            return autograd.call(function, args, kwargs or {}, self._call)
+        return self._call(function, args, kwargs or {})
+
+    def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = getattr(function, "__name__", "")
         if name.removeprefix("_foreach_").strip("_") in _TAKING_NUMBERS:
             args, kwargs = _numbers_for_tensors(name, args, kwargs)
         if len(args) == 2 and not kwargs:

@@ -65,20 +65,25 @@ def _is_pointwise(name: str) -> bool:
 
 def _elementwise(function: Any, args: Any, kwargs: Any, first: DeviceSized, writes: bool) -> Any:
     back = first.padded.dim() - first.axis
-    is_cast = getattr(function, "__name__", "") == "to"
+    is_cast, autograd = getattr(function, "__name__", "") == "to", current().autograd
 
     def operand(value: Any) -> torch.Tensor:
         if not isinstance(value, DeviceSized):
-            if value.requires_grad and torch.is_grad_enabled():
+            if torch.is_grad_enabled() and autograd.would_lose(value):
                 first.refuse(what="this gradient")
-            if is_cast or value.dim() < back or value.shape[-back] == 1:
+            is_repeated = value.dim() < back or value.shape[-back] == 1
+            if is_cast or (is_repeated and not autograd.may_reach(value)):
                 return value
+            if is_repeated:
+                # A number would no longer yield to the other operand's type.
+                value = value if value.dim() else value.to(torch.result_type(value, first.padded))
+                return torch.where(first.valid(), value, 1)
             value = sized.whole(value, value.dim() - back)
         if value.padded.dim() - value.axis != back:
             value.refuse(what="broadcasting along two axes")
         value = value.laid_out(first.extent)
         # A zero could be a divisor, and a NaN could get into a gradient.
-        is_harmless = value.padded.is_floating_point() and not value.padded.requires_grad
+        is_harmless = value.padded.is_floating_point() and not autograd.may_reach(value.padded)
         return value.padded if is_harmless else value.filled(1)
 
     if writes and args[0] is not first:
@@ -273,6 +278,8 @@ def _put(tensor: Any, index: Any, value: Any) -> None:
     else:
         # The padding repeats the first write, or if there is none, writes what is there.
         new, plain = _gathered(tensor, parts)
+        if current().autograd.is_following and current().autograd.may_reach(tensor):
+            new.refuse(what="the gradient of this assignment")
         old = new.padded.clone()
         indexing.assign(new, value)
         tensor[plain] = _padded_with_first(new, old)

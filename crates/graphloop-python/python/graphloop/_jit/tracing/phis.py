@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..refusal import Line, refuse
+from ..refusal import Line
 from ..state import places
 from . import number, traced
 from .number import DeviceNumber
@@ -18,23 +18,6 @@ class Phi(NamedTuple):
     value: traced.Value
     sources: list[Any]
     """A tensor or a number for each path."""
-
-
-class _Barrier(torch.autograd.Function):
-    """Stands where a gradient would have to choose among the paths."""
-
-    @staticmethod
-    def forward(context: Any, phi: torch.Tensor, line: Line, *sources: torch.Tensor) -> Any:
-        context.line = line
-        return phi.detach()
-
-    @staticmethod
-    def backward(context: Any, *_: Any) -> Any:
-        refuse(
-            "a gradient is taken through this branch or loop, which a tensor controls",
-            "Call `backward()` inside it, detach what it carries, or use `torch.where`.",
-            context.line,
-        )
 
 
 class Phis:
@@ -99,14 +82,8 @@ class Phis:
             for tensor in tensors
         )
         self.fingerprint.append(tracer.value_of(phi).has_unsure_layout)
-        followed = [tensor for tensor in tensors if tensor.requires_grad]
-        are_fresh = all(t.is_leaf and not tracer.is_real(t) and t.grad is None for t in followed)
-        self.fingerprint.append((like.shape, stride, like.dtype, bool(followed), are_fresh))
-        if followed and are_fresh:
-            phi.requires_grad_()
-        elif followed:
-            with torch.enable_grad():
-                phi = _Barrier.apply(phi, self._line, *followed)
+        phi = self._trace.autograd.for_phi(phi, tensors, self._line)
+        self.fingerprint.append((like.shape, stride, like.dtype, phi.requires_grad, phi.is_leaf))
         self._trace.stands_for[id(phi)] = [phi, *tensors]
         return phi
 
@@ -136,4 +113,4 @@ def _source_of(trace: Trace, value: Any) -> traced.Source:
         return 0
     tensor = value.tensor if isinstance(value, DeviceNumber) else value
     kind = number.kind_of(tensor)
-    return kind(value) if kind else trace.tracer.value_of(tensor)
+    return kind(value) if kind else trace.autograd.source_of(tensor)

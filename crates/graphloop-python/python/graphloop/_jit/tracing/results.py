@@ -46,6 +46,9 @@ class Results:
             if shared.numpy().tobytes() != was.numpy().tobytes():
                 refuse("a NumPy array changes while a tensor shares it", "Copy the array.", line)
         self._messages = trace.messages
+        self._has_history = self._has_leaf = False
+        self.followed: set[traced.Value] = set()
+        """The roots through which a gradient may come back."""
         self._tensors: dict[traced.Value, None] = {}
         """The roots that the caller gets as tensors."""
         self._parts = self._by_id(p for each in trace.messages for p in messages.parts_of(each))
@@ -58,6 +61,10 @@ class Results:
         ]
         stored = {*self._tensors}
         self._returned = self._maker(returned, is_returned=True)
+        if self._has_history and self._has_leaf:
+            trace.autograd.may_do_without = True
+            cause = "a tensor that the function has made a leaf of autograd's graph outlives it"
+            refuse(cause, "Detach it.", line)
         self._resolve = None if trace.is_lane or not self._tensors else self._resolver(stored)
         del self._trace, self._makers, self._tensors
 
@@ -68,6 +75,7 @@ class Results:
         if not found.results:
             return None
         self._stores_picked = not stored.isdisjoint(found.results)
+        self.followed.update(found.results)
         self.reads.append(vector := found.emit(self._line, trace.tracer.device))
         at = self.cloned.setdefault(vector, len(self.cloned))
         spots = [self.cloned[root] for root in found.results]
@@ -75,8 +83,7 @@ class Results:
 
         def resolve(launch: Launch) -> None:
             def old(which: int) -> torch.Tensor:
-                tensor = olds[which](launch)
-                return tensor.detach() if tensor.requires_grad else tensor
+                return olds[which](launch)
 
             origins.resolve(launch.clones, spots, launch.clones[at].tolist(), steps, old)
 
@@ -231,14 +238,17 @@ class Results:
         return make_tagged
 
     def _tensor(self, tensor: torch.Tensor) -> Maker:
-        tracer = self._trace.tracer
-        if tensor.grad_fn is not None:
+        tracer, autograd = self._trace.tracer, self._trace.autograd
+        self._has_history |= tensor.grad_fn is not None
+        if tensor.grad_fn is not None and not autograd.is_following:
             self._refuse_gradient("a result")
         if tracer.is_on_host(tensor):
             tracer.host.read(tensor)
             return lambda _: tensor.clone()
-        value = tracer.value_of(tensor)
+        value = autograd.value_of(tensor)
         root, view = value.root, traced.viewer(value)
+        is_followed = bool(autograd.is_following) and value is tracer.value_of(tensor)
+        self.followed |= {root} if is_followed else set()
         whole: Maker
         if root.outside is None or root.is_constant:
             self.reads.append(value)
@@ -250,9 +260,11 @@ class Results:
                 self._tensors[root] = None
         else:
             original = self._old(root.outside if root.mirrors is None else root.mirrors)
-            whole = lambda launch: original(launch).detach()  # noqa: E731
-        if not tensor.requires_grad:
+            take = torch.ops.aten.alias if is_followed else torch.Tensor.detach
+            whole = lambda launch: take(original(launch))  # noqa: E731
+        if not autograd.is_own_leaf(tensor):
             return whole if value is root else lambda launch: view(whole(launch))
+        self._has_leaf = True
         grad, is_parameter = self._maker(tensor.grad), isinstance(tensor, torch.nn.Parameter)
 
         def make_leaf(launch: Launch) -> torch.Tensor:
@@ -265,8 +277,8 @@ class Results:
 
     def _refuse_gradient(self, what: str) -> None:
         refuse(
-            f"{what} needs a gradient, and autograd cannot follow a recording",
-            "Detach it, or call the function under `torch.no_grad()`.",
+            f"{what} needs a gradient, in a function that takes gradients itself",
+            "Detach it, or take all gradients outside the function.",
             self._line,
         )
 

@@ -41,7 +41,8 @@ def tail_of(items: Any) -> DeviceTail | None:
 def layout_of(item: Any) -> Any:
     """Equal for items that can share columns, or `None` for one that no columns can hold."""
     if isinstance(item, torch.Tensor):
-        return None if item.requires_grad else (torch.Tensor, item.shape, item.dtype, item.device)
+        layout = torch.Tensor, item.shape, item.dtype, item.device
+        return None if current().autograd.would_lose(item) else layout
     if isinstance(item, DeviceChoice):
         layouts = [layout_of(option) for _, option in item.options]
         return common(layouts) if len(layouts) == 2 and _NONE in layouts else None
@@ -83,7 +84,7 @@ def _row(item: Any, layout: Any) -> list[torch.Tensor]:
 def _leaves(item: Any) -> Iterator[torch.Tensor]:
     """The tensors that go into the columns. What they come from must not change from here on."""
     if isinstance(item, torch.Tensor):
-        row = item.detach().to(current().tracer.device).clone()
+        row = item.to(current().tracer.device).clone()
         if not current().tracer.is_on_host(item):
             current().keep_unwritten(item, _HELD)
         yield row
@@ -179,14 +180,16 @@ def item_from(layout: Any, rows: list[torch.Tensor]) -> Any:
             _freeze(item)
 
     copies = (row.clone() for row in rows)
-    return built(layout, copies, lambda row: DeviceNumber(row, was_read=True), keep)
+    with torch.enable_grad():
+        return built(layout, copies, lambda row: DeviceNumber(row, was_read=True), keep)
 
 
 def items_from(layout: Any, count: int, *columns: torch.Tensor) -> list[Any]:
     """The real items, after the launch."""
     if layout[0] in number.DTYPES:
         return columns[0][:count].tolist()
-    rows = zip(*(column[:count].clone() for column in columns), strict=True)
+    # Rows that are no views may be changed in place, even if they need a gradient.
+    rows = zip(*(torch.unbind_copy(column[:count]) for column in columns), strict=True)
     return [built(layout, iter(row), torch.Tensor.item) for row in rows]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..state import places
+from ..state.heap import no_torch_function
 from . import sized, tails
 from .choice import DeviceChoice
 from .number import DeviceNumber
@@ -148,7 +149,8 @@ def _of_tensor(tensor: torch.Tensor) -> Any:
         copied = Later(torch.Tensor.cpu, copied.to(current().tracer.device))
     if not tensor.requires_grad:
         return copied
-    history = tensor.grad_fn and type(tensor.grad_fn).__name__
+    with no_torch_function():
+        history = tensor.grad_fn and type(tensor.grad_fn).__name__
     return Later(_followed, copied, isinstance(tensor, torch.nn.Parameter), history)
 
 

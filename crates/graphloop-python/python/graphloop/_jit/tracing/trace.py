@@ -19,6 +19,7 @@ from .. import refusal
 from ..refusal import Line, here
 from ..state.heap import Heap, State
 from . import sharing, traced
+from .autograd import Autograd
 from .tracer import Tracer
 
 WHY_UNKNOWN = {
@@ -122,6 +123,7 @@ class Trace:
 
     def __init__(self, heap: Heap, device: torch.device, *, is_exact: bool) -> None:
         self.heap, self.tracer = heap, Tracer(device, self)
+        self.autograd = Autograd(self)
         self.program = self.tracer.block
         self.frames: list[Frame] = []
         self.is_exact = is_exact

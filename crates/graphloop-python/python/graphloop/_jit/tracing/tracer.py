@@ -204,6 +204,7 @@ class Tracer(_DispatchMode):
             if parts is not NotImplemented:
                 return parts
         tensors = [leaf for leaf in trees.leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        self._trace.autograd.meet(tensors)
         target = torch.device(kwargs.get("device") or "cpu")
         if target.type != "cpu":
             self._check_device(target)
@@ -299,13 +300,15 @@ class Tracer(_DispatchMode):
             self._entry(t) for t in trees.leaves((args, kwargs)) if isinstance(t, torch.Tensor)
         ]
         returned = self._infer(function, args, kwargs)
-        plain = trees.mapped((args, kwargs), torch.Tensor, self.value_of)
+        autograd = self._trace.autograd
+        operand = functools.partial(autograd.value_of, is_recorded=torch.is_grad_enabled())
+        plain = trees.mapped((args, kwargs), torch.Tensor, operand)
         plain_args, plain_kwargs = trees.mapped(plain, HostScalar, lambda scalar: scalar.tensor)
         if plain_kwargs.get("device") is not None:
             plain_kwargs["device"] = self.device
         plain_kwargs.pop("pin_memory", None)
         op = Op(function, plain_args, here(), plain_kwargs)
-        op.writes = [self.value_of(tensor) for tensor in written(function, args, kwargs)]
+        op.writes = [operand(tensor) for tensor in written(function, args, kwargs)]
         self.writes += bool(op.writes)
         for tensor in written(function, args, kwargs):
             if self._entry(tensor)[1].shape != self.value_of(tensor).shape:
@@ -319,7 +322,7 @@ class Tracer(_DispatchMode):
             if not isinstance(result, torch.Tensor) or id(result) in originals:
                 return None
             if result.untyped_storage() is memory:
-                return self._view(result, op, item)
+                return self._view(result, op, given[0][0], item)
             return self._know(result)
 
         op.results = note(returned)
@@ -327,15 +330,17 @@ class Tracer(_DispatchMode):
             for value in op.makes:
                 value.has_unsure_layout = len(value.shape) > 1
         op.has_effect = self._has_effect(function, args, kwargs, returned, op)
+        autograd.note_op(op, [each[0] for each in given], written(function, args, kwargs))
         if op.makes or op.writes or op.has_effect:
             self.block.append(op)
         if isinstance(returned, torch.Tensor):
             return originals.get(id(returned), returned)
         return trees.mapped(returned, torch.Tensor, lambda fake: originals.get(id(fake), fake))
 
-    def _view(self, fake: torch.Tensor, op: Op, item: int | None) -> None:
-        base, *others = op.reads
-        if others:
+    def _view(self, fake: torch.Tensor, op: Op, source: torch.Tensor, item: int | None) -> None:
+        base = self.value_of(source)
+        self._trace.autograd.note_view(fake, source, op.function)
+        if op.reads[1:]:
             refuse(f"{op.function} makes a view from several tensors", "Use another operation.")
         if op.function in (aten.detach.default, aten.alias.default, aten.lift_fresh.default):
             self._known[id(fake)] = fake, fake, base

@@ -15,18 +15,6 @@ IN_PLACE = 1 << 16
 """An update of a tensor with more bytes than this saves the copy of it."""
 
 
-def free_values(nodes: Sequence[ir.Node]) -> list[ir.Value]:
-    """Those that the nodes read, at any depth, and do not define."""
-    read, defined = dict[ir.Value, None](), set[ir.Value]()
-    for node in ir.walk(nodes):
-        read |= dict.fromkeys(node.operands)
-        defined.update(node.results)
-        for region in node.regions:
-            read |= dict.fromkeys(region.yields)
-            defined.update(region.params)
-    return [value for value in read if value not in defined]
-
-
 class Construct(NamedTuple):
     """A loop or branch inside a kernel."""
 
@@ -47,14 +35,18 @@ def constructs_of(nodes: Sequence[ir.Node], depth: int = 0) -> list[Construct]:
 
 
 def _origins(nodes: Sequence[ir.Node]) -> dict[ir.Value, ir.Value]:
-    """For the result of an update or a loop, the value that it began as."""
+    """For the result of an update, a loop or a branch, the value that it began as."""
     origins: dict[ir.Value, ir.Value] = {}
     for node in nodes:
-        pairs = zip(node.updated, node.bases, strict=True) if isinstance(node, ir.Op) else ()
-        for result, first in (
-            zip(node.results, node.initial, strict=True) if isinstance(node, ir.While) else pairs
-        ):
-            origins[result] = origins.get(first, first)
+        if isinstance(node, ir.Op):
+            pairs = [*zip(node.updated, node.bases, strict=True)]
+        elif isinstance(node, ir.While):
+            pairs = [*zip(node.results, node.initial, strict=True)]
+        else:
+            arms = [(_origins(arm.nodes), arm.yields) for arm in node.regions]
+            firsts = ([inside.get(value, value) for value in yields] for inside, yields in arms)
+            pairs = [(v, a) for v, a, b in zip(node.results, *firsts, strict=True) if a is b]
+        origins |= {result: origins.get(first, first) for result, first in pairs}
     return origins
 
 
@@ -71,7 +63,7 @@ class Fused:
         self._nodes, self._outputs, self._device, self._limit = nodes, outputs, device, limit
         self.constructs, self.draws = constructs_of(nodes), draws(nodes)
         require(not any(value.type.overlaps() for value in outputs), "an expanded result")
-        free, origins = free_values(nodes), _origins(nodes)
+        free, origins = ir.free_values(nodes), _origins(nodes)
         large = (value for value in outputs if value.type.nbytes > IN_PLACE)
         updates = {origins[value]: value for value in large if origins.get(value) in free}
         self._bases = {output: base for base, output in updates.items()}

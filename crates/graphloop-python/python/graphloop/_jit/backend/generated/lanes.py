@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ... import ir
-from .fused import free_values
 from .kernel import Kernel, new_text
 from .text import require
 from .translate import Translator
@@ -29,7 +28,7 @@ class LanesKernel:
         require(lanes <= MOST_LANES, "so many lanes")
         translator, read = (
             Translator(text := new_text(device), limit),
-            {*free_values(body.nodes), *body.yields},
+            {*ir.free_values(body.nodes), *body.yields},
         )
         self._used = [at for at, value in enumerate(strides) if value in read]
         for value in filter(read.__contains__, strides):

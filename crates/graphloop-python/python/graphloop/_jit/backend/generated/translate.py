@@ -45,6 +45,11 @@ class Translator:
     def _op(self, op: ir.Op) -> list[Tensor]:
         args, kwargs = self._given((op.args, op.kwargs))
         likes = [value.type for value in op.results]
+        if op.function is primitives.generator_state and self.text.generator:
+            return [self.text.choose([2], "i0 - 1", *self.text.generator)]
+        if op.function is primitives.set_generator_state and self.text.generator:
+            self._set_offset([args[0].view([], [1])])
+            return []
         require(likes, str(op.function))
         like = likes[0]
         if op.function is primitives.copy:
