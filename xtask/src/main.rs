@@ -14,6 +14,7 @@ mod ptx;
 mod python;
 mod test;
 mod tools;
+mod verdict;
 mod workspace;
 
 use std::path::PathBuf;
@@ -58,11 +59,17 @@ enum Task {
     Test {
         /// Run only these steps
         steps: Vec<String>,
+        /// Show all output as it comes, in place of a summary
+        #[arg(long)]
+        verbose: bool,
     },
     /// Test the older profiles, the toolchains, PyTorch and aarch64, which takes gigabytes
     Matrix {
         /// Run only these steps
         steps: Vec<String>,
+        /// Show all output as it comes, in place of a summary
+        #[arg(long)]
+        verbose: bool,
     },
     /// Build and check the wheels, the sdist and the aarch64 library, into dist/
     Dist {
@@ -94,8 +101,8 @@ fn main() -> Result<()> {
         Task::Header { check } => header::run(check),
         Task::Install { prefix, debug } => install::run(&prefix, debug),
         Task::Lint => lint::run(),
-        Task::Test { steps } => test::quick(&steps),
-        Task::Matrix { steps } => test::matrix(&steps),
+        Task::Test { steps, verbose } => test::quick(&steps, verbose),
+        Task::Matrix { steps, verbose } => test::matrix(&steps, verbose),
         Task::Dist { steps } => dist::run(&steps),
         Task::Promise { steps } => promise::run(&steps),
         Task::Package => package::run(),

@@ -1,17 +1,18 @@
-//! Checks that programs which were written against the last release keep working.
+//! Checks that programs which were written against the last release keep working, apart from the
+//! breaks in the changelog.
 //!
 //! The program's flags and JSON are checked by its own tests, against that release's saved output.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::tools::{CUDA_12_2_HEADERS, GRIFFE, SEMVER_CHECKS, Tools};
 use crate::workspace::{Metadata, Run, Step, cargo, command, pick, root, run_steps};
 
-/// The commit of release 0.1.0.
-const RELEASE: &str = "6bc2e1749d8e10d88029166b1fb0cdd4437ceab5";
+/// The commit of the last release.
+const RELEASE: &str = "726faeaf542a609081bab4ebccdc593ead0df796";
 const PACKAGE: &str = "crates/graphloop-python/python";
 
 const STEPS: &[Step<Path>] = &[
@@ -72,7 +73,8 @@ fn rust(release: &Path) -> Result<()> {
     check.arg(release.join("crates/graphloop")).run()
 }
 
-/// Builds the release's examples as an outside project that depends on today's crate.
+/// Builds the release's examples, and the programs in its manual, as an outside project that depends
+/// on today's crate.
 fn rust_examples(release: &Path) -> Result<()> {
     const EXAMPLES: [&str; 3] = ["jacobi", "particles", "cublas"];
     let project = Metadata::read()?.scratch("promise/examples")?;
@@ -88,17 +90,39 @@ graphloop = {{ path = {:?}, features = ["cudarc"] }}
 "#,
         root().join("crates/graphloop")
     );
-    for name in EXAMPLES {
-        let source = release.join(format!("crates/graphloop/examples/{name}.rs"));
+    let example =
+        |name: &str| (name.into(), release.join(format!("crates/graphloop/examples/{name}.rs")));
+    let mut programs: Vec<(String, _)> = EXAMPLES.map(example).into();
+    for (name, code) in documented(release)? {
+        let source = project.join(format!("{name}.rs"));
+        fs::write(&source, code)?;
+        programs.push((name, source));
+    }
+    for (name, source) in &programs {
         manifest += &format!("[[bin]]\nname = {name:?}\npath = {source:?}\n");
     }
     fs::write(project.join("Cargo.toml"), manifest)?;
     fs::copy(root().join("Cargo.lock"), project.join("Cargo.lock"))?;
-    EXAMPLES.into_iter().try_for_each(|name| {
+    programs.into_iter().try_for_each(|(name, _)| {
         let mut run = cargo(&format!("run --quiet --bin {name}"));
         run.current_dir(&project).env("GRAPHLOOP_BACKEND", "cpu");
         run.env_remove("GRAPHLOOP_REQUIRE_GPU").run()
     })
+}
+
+/// Each whole Rust program in the release's manual, with a name.
+fn documented(release: &Path) -> Result<Vec<(String, String)>> {
+    let mut programs = Vec::new();
+    for entry in fs::read_dir(release.join("docs"))? {
+        let path = entry?.path();
+        let (page, text) =
+            (path.file_stem().unwrap_or_default().display(), fs::read_to_string(&path)?);
+        let blocks = text.split("```").filter_map(|it| it.strip_prefix("rust\n"));
+        let blocks = blocks.filter(|code| code.contains("fn main")).enumerate();
+        programs.extend(blocks.map(|(index, code)| (format!("{page}-{index}"), code.into())));
+    }
+    ensure!(!programs.is_empty(), "the release's manual has no program");
+    Ok(programs)
 }
 
 fn python(release: &Path) -> Result<()> {

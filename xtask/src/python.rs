@@ -52,19 +52,29 @@ pub fn test_with_libraries(tools: &Tools) -> Result<()> {
     pytest.arg("--timeout=300").arg(root().join(CRATE).join("tests/libraries")).run()
 }
 
-/// Runs a release's tests of control flow on today's wheel, and checks the types in its examples,
-/// which need a GPU to run. Its other tests hold messages to their words, which are not promised.
+/// Runs a release's tests of control flow, and its manual's programs, on today's wheel. Its other tests
+/// hold messages to their words, which are not promised. Most examples need a GPU, so their types are checked.
 pub fn test_release(release: &Path) -> Result<()> {
     let (tools, own) = (Tools::fetch(&[PYTHON])?, release.join(CRATE));
     let (site, python) = (Site::new(&tools)?, tools.path(&PYTHON)?);
-    let tests = ["tests/test_control.py", "tests/test_graph.py"].map(|name| own.join(name));
+    let tests =
+        ["control", "graph", "manual"].map(|name| own.join(format!("tests/test_{name}.py")));
     let mut pytest = site.python(Path::new("timeout"), "600");
     pytest.arg(python).args(PYTEST.split(' ')).args(tests);
     // How many launches tuning takes is not promised, and Ctrl-C may be ignored where this runs.
     // A rebinding is now refused, as the changelog says.
     pytest.args(["-k", "not tuning and not ctrl_c and not rebinding"]).run()?;
     let mut mypy = site.python(python, "-m mypy --config-file");
-    mypy.arg(release.join("pyproject.toml")).arg(own.join("examples")).run()
+    mypy.arg(release.join("pyproject.toml")).arg(own.join("examples")).run()?;
+
+    let newest = Tools::fetch(&[TORCH])?;
+    for name in ["jit_cg.py", "jit_newton.py"] {
+        let on_cpu =
+            fs::read_to_string(own.join("examples").join(name))?.replace("\"cuda\"", "\"cpu\"");
+        fs::write(site.0.path().join(name), on_cpu)?;
+        site.python(Path::new("timeout"), "600").arg(newest.path(&TORCH)?).arg(name).run()?;
+    }
+    Ok(())
 }
 
 /// A temporary folder with the wheel installed in it.

@@ -3,9 +3,9 @@
 
 use anyhow::Result;
 
-use crate::ptx;
-use crate::tools::{self, PYTHON, Tools};
+use crate::tools::{self, PYTHON, Tool, Tools};
 use crate::workspace::{FEATURES, Run, Step, cargo, pick, run_steps};
+use crate::{ptx, verdict};
 
 /// What the names of the tests on the newest cpu profile hold, and those on the others.
 const NEWEST_PROFILE: &[&str] = &["cuda-12.8::"];
@@ -33,24 +33,27 @@ const MATRIX: &[Step<Tools>] = &[
 ];
 
 /// Runs the quick steps in `only`, or all if it is empty.
-pub fn quick(only: &[String]) -> Result<()> {
-    let outcome = run_steps(pick(QUICK, only)?, &Tools::fetch(&[PYTHON])?);
-    eprintln!(
-        "Left to `cargo xtask matrix`, which downloads about 6 GB more: the older cpu profiles, the \
-         tests that need a CUDA or HIP toolchain, CuPy, Warp or other people's libraries, \
-         the oldest Rust, and aarch64."
-    );
-    outcome
+pub fn quick(only: &[String], verbose: bool) -> Result<()> {
+    let left = "Left to `cargo xtask matrix`, which downloads about 6 GB more: the older cpu profiles, \
+                the tests that need a CUDA or HIP toolchain, CuPy, Warp or other people's libraries, \
+                the oldest Rust, and aarch64.";
+    run("test", pick(QUICK, only)?, &[PYTHON], (!verbose).then_some(left))
 }
 
 /// The same for the matrix.
-pub fn matrix(only: &[String]) -> Result<()> {
-    let outcome = run_steps(pick(MATRIX, only)?, &Tools::fetch(tools::ALL)?);
-    eprintln!(
-        "Left to `cargo xtask test`: the newest cpu profile, the examples, the generated header, \
-         the Python package without a framework, and gl.jit."
-    );
-    outcome
+pub fn matrix(only: &[String], verbose: bool) -> Result<()> {
+    let left = "Left to `cargo xtask test`: the newest cpu profile, the examples, the generated \
+                header, the Python package without a framework, and gl.jit.";
+    run("matrix", pick(MATRIX, only)?, tools::ALL, (!verbose).then_some(left))
+}
+
+/// With `left`, the output is a summary that ends in it.
+fn run(task: &str, steps: Vec<&Step<Tools>>, needs: &[Tool], left: Option<&str>) -> Result<()> {
+    let tools = Tools::fetch(needs)?;
+    match left {
+        Some(left) => verdict::run(task, &Vec::from_iter(steps.iter().map(|step| step.0)), left),
+        None => run_steps(steps, &tools),
+    }
 }
 
 fn rust(tools: &Tools, skipped: &[&str]) -> Result<()> {

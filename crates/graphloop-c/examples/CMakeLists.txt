@@ -8,5 +8,4 @@ add_executable(loop_c loop.c)
 target_link_libraries(loop_c PRIVATE graphloop::static)
 
 add_executable(loop_cpp loop.cpp)
-target_compile_features(loop_cpp PRIVATE cxx_std_17)
 target_link_libraries(loop_cpp PRIVATE graphloop::graphloop)

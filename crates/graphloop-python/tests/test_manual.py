@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from graphloop._frameworks.private import OLDEST
+
 ROOT = Path(__file__).parents[3]
 CHART = ROOT / "xtask/chart.py"
 
@@ -23,6 +25,13 @@ def test_the_program_for_the_cpu_backend_starts_afresh():
         exec(program, names := {})
         first = names["graph"].launch().wait().loops[0].iterations
         assert names["graph"].launch().wait().loops[0].iterations == first > 0
+
+
+def test_the_extras_ask_for_the_releases_that_are_supported():
+    asked = re.findall(
+        r'^(\w+)\S* = \["\S+>=(\d+)\.(\d+)"\]', (ROOT / "pyproject.toml").read_text(), re.M
+    )
+    assert {(name, (int(major), int(minor))) for name, major, minor in asked} == set(OLDEST.items())
 
 
 def chart_of(folder, cases, device="H200"):

@@ -91,6 +91,8 @@ fn cmake(c: &Installed, folder: &Path) -> Result<()> {
     let cmake = || c.tools.expose(command("cmake"));
     let mut configure = cmake()?;
     configure.args(["-G", "Ninja", "-S"]).arg(own("examples")).arg("-B").arg(folder);
+    // The imported target must raise this.
+    configure.arg("-DCMAKE_CXX_STANDARD=11");
     c.output_of(configure.arg(format!("-DCMAKE_PREFIX_PATH={}", c.prefix.display())))?;
     c.output_of(cmake()?.arg("--build").arg(folder))?;
     for program in ["loop_c", "loop_cpp"] {

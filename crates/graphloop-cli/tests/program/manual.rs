@@ -56,6 +56,15 @@ fn each_guide_starts_with_a_whole_example() {
     }
 }
 
+/// A registry shows it away from the repository, where a relative link would lead nowhere.
+#[test]
+fn each_package_has_a_page_without_links() {
+    for folder in fs::read_dir(root().join("crates")).unwrap() {
+        let page = read(&format!("crates/{}/README.md", folder.unwrap().file_name().display()));
+        assert!(page.contains("loops and branches") && !page.contains("]("), "{page}");
+    }
+}
+
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let top = ["README.md", "CONTRIBUTING.md"].map(|name| root().join(name));
