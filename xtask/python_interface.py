@@ -4,6 +4,9 @@ import sys
 
 import griffe  # type: ignore[import-not-found]
 
+# The changelog has the upgrade step for each.
+NEW_DEFAULTS = {("capture", "check"), ("capture_begin", "check")}
+
 
 def load(folder: str) -> "griffe.Module":
     return griffe.load("graphloop", search_paths=[folder], allow_inspection=False)
@@ -12,6 +15,11 @@ def load(folder: str) -> "griffe.Module":
 def is_promised(found: "griffe.Breakage", old: "griffe.Module") -> bool:
     """The benchmark's modules are a program, and a class of private fields is not made by users."""
     path = found.obj.path.removeprefix("graphloop.")
+    if found.kind == griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT:
+        return (
+            not path.startswith("bench.")
+            and (found.obj.name, found.old_value.name) not in NEW_DEFAULTS
+        )
     if path.endswith(".__init__") and found.kind != griffe.BreakageKind.OBJECT_REMOVED:
         # A class may have moved between private modules, so its public name is what counts.
         kind = path.split(".")[-2] if path.startswith("_") else path.removesuffix(".__init__")

@@ -38,6 +38,18 @@ pub enum ErrorKind {
 }
 
 /// A failure. When one leads to others, this is the first.
+///
+/// ```
+/// # let stream = graphloop::Device::auto().stream()?;
+/// let flag = stream.upload(&[1u8])?;
+/// let reads = |s: &graphloop::Stream| s.read(&flag).map(drop);
+/// let error = stream.capture(|s| s.if_then("contacts", &flag, reads)).unwrap_err();
+/// assert_eq!(error.kind(), graphloop::ErrorKind::Capture);
+/// assert_eq!(error.path(), [r#"if "contacts""#]);
+/// // The stream is still usable.
+/// assert_eq!(stream.read(&flag)?, [1]);
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 

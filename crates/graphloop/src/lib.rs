@@ -5,17 +5,13 @@
 //! condition. Outside a capture, the same calls do run directly.
 //!
 //! ```
-//! use graphloop::{Device, Grid, Loop, Profile, Source, Stop};
+//! use graphloop::{Device, Grid, Loop, Source, Stop};
 //!
 //! # fn main() -> graphloop::Result<()> {
-//! // The cpu backend runs closures as kernels. On a GPU, give the source `.ptx(...)`.
-//! let device = Device::cpu(Profile::Cuda12_8);
-//! let source = Source::new().host("double", |launch| {
-//!     let x = &launch.slice::<f32>(0)?[0];
-//!     x.set(2.0 * x.get());
-//!     Ok(())
-//! });
-//! let double = device.load(&source)?.kernel("double")?;
+//! // The first GPU, or else an imitation of one.
+//! let device = Device::auto();
+//! let source = Source::new().cuda(r#"extern "C" __global__ void twice(float* x) { *x *= 2; }"#);
+//! let twice = device.load(&source)?.kernel("twice")?;
 //! let stream = device.stream()?;
 //! let x = stream.zeros::<f32>(1)?;
 //!
@@ -23,7 +19,7 @@
 //!     s.fill(&x, 1.0)?;
 //!     s.while_loop("grow", x.less(1000.0), Loop::capped(100), |s| {
 //!         // SAFETY: the kernel takes one pointer to a float.
-//!         unsafe { s.launch(&double, Grid::new(1, 1), &[&x]) }
+//!         unsafe { s.launch(&twice, Grid::new(1, 1), &[&x]) }
 //!     })?;
 //!     Ok(())
 //! })?;
@@ -36,9 +32,14 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Two things are outside that promise: kernels that are not deterministic themselves (float
-//! atomics), and a body's effects on the host, which happen only at recording. A loop whose work
-//! depends on those, as on a swap of two buffers, is [refused](Options::check).
+//! That promise has these limits:
+//!
+//! - A body's effects on the host happen only at recording. A loop whose first two passes would
+//!   differ by them, as by a swap of two buffers, is [refused](Options::check). State that first
+//!   changes in a later pass cannot be seen, and is frozen.
+//! - What other code enqueues on a stream outside the capture runs once, at recording. The driver
+//!   does not tell of it, so it is refused only if it leaves a loop's body empty.
+//! - Some kernels are not deterministic themselves, such as sums by float atomics.
 //!
 //! [Running nodes side by side](Options::dataflow) assumes two things. A kernel stays inside the
 //! allocations that its arguments lead to: no index that it loads from memory or makes up takes it

@@ -69,6 +69,17 @@ impl Device {
 }
 
 /// How a capture becomes a graph.
+///
+/// ```
+/// # let stream = graphloop::Device::auto().stream()?;
+/// use graphloop::{Lowering, Options};
+///
+/// let (flag, x) = (stream.upload(&[1u8])?, stream.zeros::<f32>(1)?);
+/// let options = Options::new().lowering(Lowering::Host);
+/// let graph = stream.capture_with(&options, |s| s.if_then("", &flag, |s| s.fill(&x, 1.5)))?;
+/// assert_eq!(graph.explain().entries[0].lowering, Lowering::Host);
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Options {
     pub(crate) lowering: Lowering,
@@ -166,6 +177,16 @@ impl Options {
 }
 
 /// The limits of a loop.
+///
+/// ```
+/// # let stream = graphloop::Device::auto().stream()?;
+/// use graphloop::{Loop, Stop};
+///
+/// let going = stream.upload(&[1u8])?;
+/// let report = stream.while_loop("", &going, Loop::capped(3), |s| s.fill(&going, 1))?;
+/// assert_eq!(report.map(|it| (it.iterations, it.stop)), Some((3, Stop::Cap)));
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Loop {
     pub(crate) cap: Option<u64>,

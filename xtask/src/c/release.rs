@@ -17,6 +17,7 @@ use crate::workspace::command;
 const HEADER: &str = "include/graphloop/graphloop.h";
 
 pub fn trials(new: &Arc<Installed>, release: &Path) -> Result<Vec<Trial>> {
+    drop_private_case(&release.join(CRATE).join("tests/compat/cases/limits.cpp"))?;
     // What a program has that was built then, and finds today's library at run time.
     let prefix = new.prefix.with_file_name("release");
     fs::create_dir(&prefix)?;
@@ -44,23 +45,44 @@ pub fn trials(new: &Arc<Installed>, release: &Path) -> Result<Vec<Trial>> {
     Ok(trials)
 }
 
-/// C allows a type, a function or a macro to be declared twice only if both say the same.
-fn declares(new: &Installed, old: &Installed, folder: &Path) -> Result<()> {
-    let mut cc = new.compiler("cc", &format!("-std=c11 -fsyntax-only {WARNINGS}"), folder);
-    cc.arg("-include").arg(new.prefix.join(HEADER));
-    fs::write(folder.join("both.c"), format!("#include {:?}\n", old.prefix.join(HEADER)))?;
-    succeeds(cc.arg("both.c"))?;
+/// The table of calls lies between the header and the library, and its size is not promised.
+fn drop_private_case(file: &Path) -> Result<()> {
+    let text = fs::read_to_string(file)?;
+    let Some((before, case)) = text.split_once("CASE(table_of_calls_") else { return Ok(()) };
+    Ok(fs::write(file, [before, case.split_once("\n}\n").unwrap_or_default().1].concat())?)
+}
 
-    let names = |c: &Installed| -> Result<Vec<String>> {
+/// C allows a type, a function or a macro to be declared twice only if both say the same. A struct's
+/// fields cannot be, so their text is compared.
+fn declares(new: &Installed, old: &Installed, folder: &Path) -> Result<()> {
+    let code = |c: &Installed| -> Result<String> {
         let header = fs::read_to_string(c.prefix.join(HEADER))?;
-        let code = header.lines().filter(|line| !line.trim_start().starts_with("//"));
-        let words = code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_'));
-        Ok(words
-            .filter(|word| word.to_lowercase().starts_with("graphloop_"))
-            .map(Into::into)
+        Ok(header
+            .split_inclusive('\n')
+            .filter(|line| !line.trim_start().starts_with("//"))
             .collect())
     };
-    let (kept, mut gone) = (names(new)?, names(old)?);
+    let (today, then) = (code(new)?, code(old)?);
+    let mut rest = then.clone();
+    for (at, _) in then.match_indices("typedef struct") {
+        let Some((head, after)) = then[at..].split_once(" {").filter(|it| !it.0.contains(';'))
+        else {
+            continue;
+        };
+        let whole = format!("{head} {{{}}}", after.split('}').next().unwrap_or_default());
+        ensure!(today.contains(&whole), "this has changed: {whole}");
+        rest = rest.replace(&whole, head);
+    }
+    let mut cc = new.compiler("cc", &format!("-std=c11 -fsyntax-only {WARNINGS}"), folder);
+    cc.arg("-include").arg(new.prefix.join(HEADER));
+    fs::write(folder.join("both.c"), rest.replace("#pragma once", ""))?;
+    succeeds(cc.arg("both.c"))?;
+
+    let names = |code: &str| -> Vec<String> {
+        let words = code.split(|c: char| !c.is_alphanumeric() && c != '_');
+        words.filter(|word| word.to_lowercase().starts_with("graphloop_")).map(Into::into).collect()
+    };
+    let (kept, mut gone) = (names(&today), names(&then));
     gone.retain(|name| !kept.contains(name));
     ensure!(gone.is_empty(), "these are gone: {gone:?}");
     Ok(())

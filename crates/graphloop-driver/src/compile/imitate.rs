@@ -7,7 +7,12 @@ use super::host::{HostLibrary, compile, write};
 use super::rewrite::to_cpp;
 use crate::{DEVICE_HEADER, HostCall, HostKernel, Result, gpu};
 
-const BUILTINS: &str = include_str!("builtins.h");
+const HEADERS: [(&str, &str); 4] = [
+    ("builtins.h", include_str!("builtins.h")),
+    ("cuda_fp16.h", include_str!("half.h")),
+    ("cuda_runtime.h", ""),
+    ("graphloop/device.cuh", DEVICE_HEADER),
+];
 
 // `builtins.h` has these three too.
 #[repr(C)]
@@ -39,10 +44,9 @@ type Run = unsafe extern "C" fn(*mut Launch) -> bool;
 
 /// Compiles source, which may include `graphloop/device.cuh`, and gives its `extern "C"` kernels.
 pub fn host_kernels(source: &str) -> Result<Vec<HostKernel>> {
-    let key = [BUILTINS, DEVICE_HEADER, source].join("\n");
+    let key = HEADERS.map(|(_, text)| text).join("\n") + source;
     let library = Arc::new(HostLibrary::build_by(&key, |folder| {
-        write(&folder.join("builtins.h"), BUILTINS)?;
-        write(&folder.join("graphloop/device.cuh"), DEVICE_HEADER)?;
+        HEADERS.iter().try_for_each(|(name, text)| write(&folder.join(name), text))?;
         write(&folder.join("source.cu"), source)?;
         let text = compile(
             folder,

@@ -44,6 +44,10 @@ declare! {
     optional {}
 }
 
+const STANDARD: &str = include_str!("standard.h");
+/// Each of these stands for `standard.h`.
+const STANDARD_NAMES: &str = "assert.h cassert float.h cfloat limits.h climits math.h cmath stddef.h \
+                              cstddef stdint.h cstdint stdio.h cstdio";
 const NVRTC_VARIABLE: &str = "GRAPHLOOP_NVRTC_LIBRARY";
 /// An NVRTC that is older than the GPU does not know it, and makes PTX for one of these.
 const EARLIER_ARCHITECTURES: [u32; 3] = [90, 80, 75];
@@ -159,7 +163,7 @@ impl Compiler {
         let headers = ["include", "include/cccl"].map(|folder| toolkit().join(folder));
         let mut options = vec![format!("--gpu-architecture={architecture}"), "-w".into()];
         options.extend(headers.iter().map(|folder| format!("-I{}", folder.display())));
-        let key = format!("NVRTC {major}.{minor} {options:?}\n{DEVICE_HEADER}\n{source}");
+        let key = format!("NVRTC {major}.{minor} {options:?}\n{DEVICE_HEADER}{STANDARD}\n{source}");
         let both = cached(&key, || self.compile(source, &options))?;
         let mut parts = both.splitn(2, |&byte| byte == 0).map(Vec::from);
         let [ptx, cubin] = std::array::from_fn(|_| parts.next().unwrap_or_default());
@@ -168,17 +172,20 @@ impl Compiler {
 
     /// Gives the outputs one after another. PTX ends in NUL.
     fn compile(&self, source: &str, options: &[String]) -> crate::Result<Vec<u8>> {
-        let (source, header) = (self.c_text(source)?, self.c_text(DEVICE_HEADER)?);
-        let (mut headers, mut names) = ([header.as_ptr()], [c"graphloop/device.cuh".as_ptr()]);
-        let (headers, names, file) =
-            (headers.as_mut_ptr(), names.as_mut_ptr(), c"source.cu".as_ptr());
-        let mut raw = 0;
-        call!(self, hiprtcCreateProgram(&mut raw, source.as_ptr(), file, 1, headers, names))?;
+        let standard = STANDARD_NAMES.split(' ').map(|name| (name, STANDARD));
+        let mut headers = Vec::from_iter(standard.chain([("graphloop/device.cuh", DEVICE_HEADER)]));
+        // The compiler has these built in. hipRTC takes no empty header.
+        headers.push(("cuda_runtime.h", "\n"));
+        headers.extend((self.prefix == "hiprtc").then_some(("cuda_fp16.h", "\n")));
+        let (_names, mut names) = self.c_texts(headers.iter().map(|header| header.0))?;
+        let (_texts, mut texts) = self.c_texts(headers.iter().map(|header| header.1))?;
+        let (count, texts, names) = (names.len() as i32, texts.as_mut_ptr(), names.as_mut_ptr());
+        let (source, file, mut raw) = (self.c_text(source)?, c"source.cu".as_ptr(), 0);
+        call!(self, hiprtcCreateProgram(&mut raw, source.as_ptr(), file, count, texts, names))?;
         let program = Program { api: &self.api, raw };
 
-        let options = options.iter().map(String::as_str).chain(["-std=c++17"]);
-        let options = options.map(|it| self.c_text(it)).collect::<crate::Result<Vec<_>>>()?;
-        let mut options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let (_options, mut options) =
+            self.c_texts(options.iter().map(String::as_str).chain(["-std=c++17"]))?;
         call!(self, hiprtcCompileProgram(program.raw, options.len() as i32, options.as_mut_ptr()))
             .map_err(|error| gpu::explained(error, &self.log(&program).unwrap_or_default()))?;
 
@@ -209,6 +216,16 @@ impl Compiler {
         CString::new(text).map_err(|error| {
             gpu::refusal(self.prefix, Failure::BadImage, "invalid source", error.to_string())
         })
+    }
+
+    /// The strings, and pointers to them.
+    fn c_texts<'a>(
+        &self,
+        texts: impl Iterator<Item = &'a str>,
+    ) -> crate::Result<(Vec<CString>, Vec<*const c_char>)> {
+        let owned = texts.map(|text| self.c_text(text)).collect::<crate::Result<Vec<_>>>()?;
+        let pointers = owned.iter().map(|text| text.as_ptr()).collect();
+        Ok((owned, pointers))
     }
 
     fn check(&self, _: &str, code: Status) -> crate::Result<()> {

@@ -374,6 +374,7 @@ hipError_t hipGraphAddEventWaitNode(PLACE, hipEvent_t e) { return ADD(cuGraphAdd
 const char* hiprtcGetErrorString(nvrtcResult code) {
   return code == NVRTC_ERROR_COMPILATION ? "HIPRTC_ERROR_COMPILATION" : "HIPRTC_ERROR_INTERNAL_ERROR";
 }
+nvrtcResult hiprtcVersion(int* major, int* minor) { return RTC(nvrtcVersion, major, minor); }
 nvrtcResult hiprtcCreateProgram(nvrtcProgram* out, const char* source, const char* name, int count,
                                 const char** headers, const char** names) {
   return RTC(nvrtcCreateProgram, out, source, name, count, headers, names);

@@ -107,7 +107,7 @@ fn portable_sources() -> Outcome<Vec<(PathBuf, String)>> {
             }
         } else if next.extension().is_some_and(|extension| extension == "cu") {
             let source = fs::read_to_string(&next)?;
-            if source.lines().next() == Some(PORTABLE) {
+            if source.starts_with(PORTABLE) {
                 sources.push((next, source));
             }
         }

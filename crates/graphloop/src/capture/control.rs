@@ -44,6 +44,20 @@ impl Stream {
 
     /// Runs `then` if the condition holds, and `otherwise` if it does not.
     ///
+    /// ```
+    /// # let stream = graphloop::Device::auto().stream()?;
+    /// let (x, sign) = (stream.zeros::<f32>(1)?, stream.zeros::<i32>(1)?);
+    /// let graph = stream.capture(|s| {
+    ///     s.if_else("sign", x.less(0.0), |s| s.fill(&sign, -1), |s| s.fill(&sign, 1))
+    /// })?;
+    /// for (value, wanted) in [(-2.5, -1), (2.5, 1)] {
+    ///     stream.write(&x, &[value])?;
+    ///     graph.launch(&stream)?;
+    ///     assert_eq!(stream.read(&sign)?, [wanted]);
+    /// }
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As [`if_then`](Self::if_then).
@@ -61,6 +75,20 @@ impl Stream {
 
     /// Runs one of `cases` bodies: `body` with `Some(index)`, or with `None` as the default when
     /// the index is out of range.
+    ///
+    /// ```
+    /// # let stream = graphloop::Device::auto().stream()?;
+    /// let (index, rate) = (stream.upload(&[1i32])?, stream.zeros::<f32>(1)?);
+    /// let graph = stream.capture(|s| {
+    ///     s.switch("rate", &index, 2, |s, case| match case {
+    ///         Some(case) => s.fill(&rate, [0.1, 0.01][case as usize]),
+    ///         None => s.fill(&rate, 0.0),
+    ///     })
+    /// })?;
+    /// assert_eq!(graph.launch(&stream)?.wait()?.branches[0].taken, [0, 1, 0]);
+    /// assert_eq!(stream.read(&rate)?, [0.01]);
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -81,6 +109,21 @@ impl Stream {
     /// Runs `body` while the condition holds, testing first. When it runs directly, it returns the
     /// loop's report.
     ///
+    /// ```
+    /// # let stream = graphloop::Device::auto().stream()?;
+    /// use graphloop::Loop;
+    ///
+    /// let (pass, last) = (stream.zeros::<i64>(1)?, stream.zeros::<i64>(1)?);
+    /// let graph = stream.capture(|s| {
+    ///     let limits = Loop::capped(100).counter(&pass);
+    ///     s.while_loop("count", pass.less(5), limits, |s| s.copy(&last, &pass))?;
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(graph.launch(&stream)?.wait()?.loops[0].iterations, 5);
+    /// assert_eq!(stream.read(&last)?, [4]);
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As [`if_then`](Self::if_then); or if the cap is 0.
@@ -96,6 +139,15 @@ impl Stream {
     }
 
     /// As [`while_loop`](Self::while_loop), but the first pass runs without a test.
+    ///
+    /// ```
+    /// # let stream = graphloop::Device::auto().stream()?;
+    /// let again = stream.zeros::<u8>(1)?;
+    /// // Outside a capture it runs at once, and gives its report.
+    /// let report = stream.do_while("once", &again, graphloop::Loop::capped(9), |s| s.fill(&again, 0))?;
+    /// assert_eq!(report.map(|it| it.iterations), Some(1));
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -114,6 +166,16 @@ impl Stream {
     /// Makes a finished graph, as it is now, part of the capture: its loops appear in the outer
     /// graph's reports. Into a capture that other code began it brings its tuned plan, as far as
     /// that can be had there. Outside a capture it is launched.
+    ///
+    /// ```
+    /// # let stream = graphloop::Device::auto().stream()?;
+    /// let (stale, x) = (stream.upload(&[1u8])?, stream.zeros::<f32>(8)?);
+    /// let reset = stream.capture(|s| s.fill(&x, 1.0))?;
+    /// let step = stream.capture(|s| s.if_then("reset", &stale, |s| s.insert(&reset)))?;
+    /// step.launch(&stream)?;
+    /// assert_eq!(stream.read(&x)?, [1.0; 8]);
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

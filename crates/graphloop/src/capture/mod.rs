@@ -27,6 +27,16 @@ use crate::{Graph, Options, Result, Stream, Update};
 
 /// A recording under way, for code that cannot be one closure. It belongs to the thread that began
 /// it. Dropping it discards the recording and leaves the stream usable.
+///
+/// ```
+/// # let stream = graphloop::Device::auto().stream()?;
+/// let x = stream.zeros::<i32>(1)?;
+/// let capture = stream.begin_capture(&graphloop::Options::new())?;
+/// stream.fill(&x, 7)?;
+/// capture.finish()?.launch(&stream)?;
+/// assert_eq!(stream.read(&x)?, [7]);
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 #[must_use = "dropping a capture discards it"]
 pub struct Capture {
     recorder: Arc<Recorder>,
@@ -124,6 +134,16 @@ impl Graph {
     /// Records `body` as the graph's new work. If only arguments, grids and conditions changed, that
     /// is done in place. Launches under way keep the old work.
     ///
+    /// ```
+    /// # let stream = graphloop::Device::auto().stream()?;
+    /// let x = stream.zeros::<i32>(1)?;
+    /// let graph = stream.capture(|s| s.fill(&x, 1))?;
+    /// graph.update(&stream, |s| s.fill(&x, 2))?;
+    /// graph.launch(&stream)?;
+    /// assert_eq!(stream.read(&x)?, [2]);
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As [`Stream::capture`]. Afterwards the old work still runs or, if the driver failed part-way,
@@ -141,6 +161,16 @@ impl Graph {
 /// Recording.
 impl Stream {
     /// Records all that `body` enqueues on this stream, through any library, and builds a graph.
+    ///
+    /// ```
+    /// # let stream = graphloop::Device::auto().stream()?;
+    /// let x = stream.zeros::<i32>(1)?;
+    /// let graph = stream.capture(|s| s.fill(&x, 7))?;
+    /// assert_eq!(stream.read(&x)?, [0]);
+    /// graph.launch(&stream)?;
+    /// assert_eq!(stream.read(&x)?, [7]);
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

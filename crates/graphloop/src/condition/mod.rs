@@ -17,6 +17,18 @@ use crate::{Buffer, Device, Error, Result};
 /// Make one from a one-element integer buffer (`&flag`), by comparison (`residual.greater(1e-5)`,
 /// `residual.greater_than(&tolerance)`), or by joining others. No comparison holds for a NaN. A
 /// loop whose condition fails while any of its scalars is a NaN reports that.
+///
+/// ```
+/// # let stream = graphloop::Device::auto().stream()?;
+/// use graphloop::Condition;
+///
+/// let (error, tolerance) = (stream.upload(&[0.5f32])?, stream.upload(&[0.1f64])?);
+/// let (wanted, ran) = (stream.upload(&[1u8])?, stream.zeros::<u8>(1)?);
+/// let both = Condition::all_of([error.greater_than(&tolerance), (&wanted).into()]);
+/// stream.if_then("refine", both, |s| s.fill(&ran, 1))?;
+/// assert_eq!(stream.read(&ran)?, [1]);
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Condition {
     /// If it is joined, it has no address before [`Condition::place`].

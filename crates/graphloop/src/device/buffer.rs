@@ -14,8 +14,16 @@ use super::claims::Abandoned;
 use super::{Device, Lent, Owned};
 use crate::{Error, Result};
 
-/// An array in device memory, or in [pinned](crate::Stream::pinned) memory. Clones and slices share it, and it is freed when the last of them,
-/// and the last graph that uses it, is gone.
+/// An array in device memory, or in [pinned](crate::Stream::pinned) memory. Clones and slices share
+/// it, and it is freed when the last of them, and the last graph that uses it, is gone.
+///
+/// ```
+/// # let stream = graphloop::Device::auto().stream()?;
+/// let x = stream.zeros::<f32>(4)?;
+/// stream.fill(&x.slice(1..3)?, 0.5)?;
+/// assert_eq!(stream.read(&x)?, [0.0, 0.5, 0.5, 0.0]);
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 pub struct Buffer<T> {
     pub(crate) address: u64,
     len: usize,

@@ -70,6 +70,17 @@ impl Kernel {
     /// for binaries and closures: a kernel from PTX needs no declaration. It holds while this kernel
     /// or a clone of it lives, and replaces an earlier one.
     ///
+    /// ```
+    /// # let stream = graphloop::Device::auto().stream()?;
+    /// use graphloop::{Access, Source};
+    ///
+    /// let text = r#"extern "C" __global__ void copy_one(float* to, float* from) { *to = *from; }"#;
+    /// let kernel = stream.device().load(&Source::new().cuda(text))?.kernel("copy_one")?;
+    /// // SAFETY: the kernel writes through its first argument, and reads through its second.
+    /// unsafe { kernel.declare_footprint(&[Access::writes(0), Access::reads(1)]) }?;
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// If a pointer is not within the kernel's parameters, where those are known.

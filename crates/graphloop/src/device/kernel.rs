@@ -187,6 +187,31 @@ impl sealed::Passed for GuardArg {
 impl Stream {
     /// Enqueues a kernel. A graph that records it keeps its module and its buffers alive.
     ///
+    /// ```
+    /// # let stream = graphloop::Device::auto().stream()?;
+    /// use graphloop::{Grid, Source};
+    ///
+    /// let source = Source::new().cuda(
+    ///     r#"extern "C" __global__ void sum(int* total, const int* x, int n) {
+    ///         extern __shared__ int parts[];
+    ///         int i = blockIdx.x * blockDim.x + threadIdx.x;
+    ///         parts[threadIdx.x] = i < n ? x[i] : 0;
+    ///         for (int half = blockDim.x / 2; half > 0; half /= 2) {
+    ///             __syncthreads();
+    ///             if (threadIdx.x < half) parts[threadIdx.x] += parts[threadIdx.x + half];
+    ///         }
+    ///         if (threadIdx.x == 0) atomicAdd(total, parts[0]);
+    ///     }"#,
+    /// );
+    /// let sum = stream.device().load(&source)?.kernel("sum")?;
+    /// let (total, x) = (stream.zeros::<i32>(1)?, stream.upload(&[3i32; 1000])?);
+    /// let grid = Grid::covering(x.len(), 128).shared_bytes(128 * 4);
+    /// // SAFETY: these are the kernel's parameters, and it has room for each thread's part.
+    /// unsafe { stream.launch(&sum, grid, &[&total, &x, &(x.len() as i32)]) }?;
+    /// assert_eq!(stream.read(&total)?, [3000]);
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the dimensions are out of range, something is of another device, or the arguments differ

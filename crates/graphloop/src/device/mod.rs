@@ -65,6 +65,18 @@ pub use wait::interruptibly;
 use crate::{Error, ErrorKind, Result};
 
 /// A GPU, or the cpu backend's stand-in for one. Clones are the same device.
+///
+/// ```
+/// use graphloop::{Backend, Device, Profile};
+///
+/// let best = Device::auto();
+/// println!("{} on {}", best.backend(), best.name());
+///
+/// let old_driver = Device::cpu(Profile::Cuda12_2);
+/// assert_eq!(old_driver.backend(), Backend::Cpu);
+/// assert!(!old_driver.features().conditional_nodes);
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device {
     shared: Arc<Shared>,

@@ -14,6 +14,14 @@ use crate::{Error, Result};
 
 /// A queue of work on a device. During a capture its work is recorded; otherwise it runs. Clones
 /// are the same stream.
+///
+/// ```
+/// let stream = graphloop::Device::auto().stream()?;
+/// let (x, y) = (stream.upload(&[1u32, 2, 3])?, stream.zeros(3)?);
+/// stream.copy(&y, &x)?;
+/// assert_eq!(stream.read(&y)?, [1, 2, 3]);
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Stream {
     device: Device,
@@ -95,6 +103,21 @@ impl Stream {
     ///
     /// During a capture, `side.wait_for(&main)` forks and `main.wait_for(&side)` joins. Join before
     /// the next control call.
+    ///
+    /// ```
+    /// # let stream = graphloop::Device::auto().stream()?;
+    /// let side = stream.device().stream()?;
+    /// let (x, y) = (stream.zeros::<i32>(1)?, stream.zeros::<i32>(1)?);
+    /// let graph = stream.capture(|s| {
+    ///     side.wait_for(s)?; // Forks.
+    ///     side.fill(&x, 1)?;
+    ///     s.fill(&y, 2)?;
+    ///     s.wait_for(&side) // Joins.
+    /// })?;
+    /// graph.launch(&stream)?;
+    /// assert_eq!([stream.read(&x)?, stream.read(&y)?], [[1], [2]]);
+    /// # Ok::<(), graphloop::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -11,6 +11,22 @@ use crate::device::{Target, Targets};
 ///
 /// Loops end at an iteration boundary, the rest of the graph runs, and the graph can be launched
 /// again. Clones are the same handle.
+///
+/// ```
+/// # let stream = graphloop::Device::auto().stream()?;
+/// use graphloop::{Cancel, LaunchOptions, Loop, Stop};
+///
+/// let going = stream.upload(&[1u8])?;
+/// let graph = stream.capture(|s| {
+///     s.while_loop("for ever", &going, Loop::unbounded(), |s| s.fill(&going, 1))?;
+///     Ok(())
+/// })?;
+/// let cancel = Cancel::new();
+/// let options = LaunchOptions::new().cancel(&cancel);
+/// std::thread::spawn(move || cancel.cancel());
+/// assert_eq!(graph.launch_with(&stream, &options)?.wait()?.loops[0].stop, Stop::Cancelled);
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Cancel(Arc<Mutex<Option<Targets<()>>>>);
 

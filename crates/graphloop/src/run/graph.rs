@@ -25,6 +25,20 @@ pub(super) const CATCH_UP: Duration = Duration::from_millis(20);
 ///
 /// It keeps alive the buffers and modules that it uses. Dropping it mid-run neither waits nor
 /// cancels: they are released when the run has finished.
+///
+/// ```
+/// # let stream = graphloop::Device::auto().stream()?;
+/// let (flag, x) = (stream.upload(&[1u8])?, stream.zeros::<f32>(1)?);
+/// let graph = stream.capture(|s| s.if_then("set", &flag, |s| s.fill(&x, 1.5)))?;
+/// println!("{}", graph.explain());
+/// assert_eq!(graph.explain().entries[0].label, "set");
+///
+/// // Launches can follow each other without a wait.
+/// graph.launch(&stream)?;
+/// let report = graph.launch(&stream)?.wait()?;
+/// assert_eq!(report.branches[0].taken, [1, 0]);
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 pub struct Graph(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {

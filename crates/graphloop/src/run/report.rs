@@ -41,6 +41,21 @@ impl fmt::Display for Stop {
 }
 
 /// What one launch did. It prints as a line for each construct.
+///
+/// ```
+/// # let stream = graphloop::Device::auto().stream()?;
+/// use graphloop::{Loop, Stop};
+///
+/// let error = stream.zeros::<f32>(1)?;
+/// let graph = stream.capture(|s| {
+///     s.do_while("solve", error.greater(1e-5), Loop::capped(9), |s| s.fill(&error, f32::NAN))?;
+///     Ok(())
+/// })?;
+/// let report = graph.launch(&stream)?.wait()?;
+/// assert!(!report.converged());
+/// assert_eq!((report.loops[0].iterations, report.loops[0].stop), (1, Stop::Nan));
+/// # Ok::<(), graphloop::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {

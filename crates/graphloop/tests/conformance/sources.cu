@@ -1,5 +1,21 @@
-// Kernels that are compiled at run time, on every backend.
+// Portable: CUDA and HIP, compiled at run time.
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+#include <float.h>
+
+#include <cmath>
+#include <cstdint>
 #include <graphloop/device.cuh>
+
+extern "C" __global__ void usual(float* out, std::int64_t wide) {
+  out[0] = std::sqrt(float(uint8_t(wide))), out[1] = -INFINITY, out[2] = FLT_EPSILON;
+  // The stand-in for HIP on CUDA has no halves.
+#if defined(__HIP__) || !defined(WITHOUT_HALVES)
+  out[3] = __half2float(__float2half(M_PI));
+#else
+  out[3] = 3.140625f;
+#endif
+}
 
 extern "C" __global__ void axpy(double* y, const double* x, double a, int n) {
   for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) y[i] += a * x[i];

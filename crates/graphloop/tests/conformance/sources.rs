@@ -11,6 +11,7 @@ tests! {
         scalars_and_structs_reach_a_grid_of_any_shape
         threads_meet_in_shared_memory
         warps_exchange_values
+        the_usual_headers_can_be_included
         a_mistake_in_the_text_is_named_with_its_line
         a_launch_that_does_not_fit_the_kernel_is_refused
         pinned_memory_is_kept_and_is_no_condition;
@@ -30,7 +31,8 @@ fn load_text(device: &Device, text: &str) -> Outcome<graphloop::Result<Module>> 
 }
 
 fn load(rig: &Rig) -> Outcome<Module> {
-    Ok(load_text(&rig.device, include_str!("sources.cu"))??)
+    let first = if rig.device.backend() == Backend::Hip { "#define WITHOUT_HALVES\n" } else { "" };
+    Ok(load_text(&rig.device, &[first, include_str!("sources.cu")].concat())??)
 }
 
 fn scalars_and_structs_reach_a_grid_of_any_shape(rig: &Rig) -> Outcome {
@@ -73,6 +75,14 @@ fn warps_exchange_values(rig: &Rig) -> Outcome {
         [496 + thread / 32 * 1024, lane % 2, next, before, 6]
     });
     assert_eq!(rig.stream.read(&out)?, Vec::from_iter(wanted));
+    Ok(())
+}
+
+fn the_usual_headers_can_be_included(rig: &Rig) -> Outcome {
+    let (usual, out) = (load(rig)?.kernel("usual")?, rig.stream.zeros::<f32>(4)?);
+    // SAFETY: it writes four floats.
+    unsafe { rig.stream.launch(&usual, Grid::new(1, 1), &[&out, &(256 + 49i64)]) }?;
+    assert_eq!(rig.stream.read(&out)?, [7.0, f32::NEG_INFINITY, f32::EPSILON, 3.140625]);
     Ok(())
 }
 
