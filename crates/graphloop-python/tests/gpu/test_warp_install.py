@@ -240,3 +240,40 @@ def test_an_exception_in_a_body_leaves_warp_able_to_capture():
     with wp.ScopedCapture() as capture:
         wp.capture_while(work.going, work.step)
     assert graph_of(capture.graph) and work.result(capture.graph) == 1024
+
+
+def frames(work, count=8):
+    """Captures, launches and drops a graph in each frame. Says which were Warp's own."""
+    are_warps = []
+    for _ in range(count):
+        with wp.ScopedCapture() as capture:
+            after = work()
+        after() if after else None
+        wp.capture_launch(capture.graph)
+        are_warps.append(type(capture.graph) is wp.Graph)
+    return are_warps
+
+
+def test_a_capture_that_is_made_in_every_frame_is_left_to_warp():
+    it = Doubling()
+    with pytest.warns(gl.CaptureWarning, match="made anew") as warnings:
+        # The fourth graph is dropped only once the fifth capture has begun.
+        assert frames(it.step) == [False] * 5 + [True] * 3
+    assert it.x.numpy()[0] == 2**8 and len(warnings) == 1
+    with pytest.warns(gl.CaptureWarning, match="made anew"):
+        assert frames(lambda: wp.capture_while(it.going, it.step))[-1]
+    graphloop.warp.install(tuning=False)
+    assert not any(frames(it.step))
+
+
+def test_it_stays_if_it_needs_what_warps_graphs_lack():
+    it, held = Doubling(), []
+
+    def with_an_earlier_array_that_is_dropped():
+        wp.copy(it.x, held[0])
+        return lambda: held.__setitem__(0, wp.full(1, 5.0))
+
+    held.append(wp.full(1, 5.0))
+    assert not any(frames(with_an_earlier_array_that_is_dropped))
+    assert not any(frames(lambda: wp.capture_if(it.going, lambda: wp.copy(it.x, wp.full(1, 3.0)))))
+    assert it.x.numpy()[0] == 3

@@ -28,7 +28,8 @@ def test_uninstall_undoes_any_number_of_installs():
 
 
 @pytest.mark.parametrize(
-    "name", ["capture_end", "capture_if", "capture_while", "capture_debug_dot_print"]
+    "name",
+    ["capture_end", "capture_launch", "capture_if", "capture_while", "capture_debug_dot_print"],
 )
 def test_a_call_keeps_warps_parameters(name):
     def parameters():

@@ -47,6 +47,7 @@ class _Arrays:
         is_open = recording is not None and recording.is_open
         if recording and is_open and recording.has(recording.device.stream.cuda_stream):
             lease = recording.arena.allocate(size, None if recording.has_forked else 0)
+            recording.note_allocation()
         else:
             # Warp steps out of a capture to make arrays whose contents must last.
             lease = Blocks(self._stream, 0).allocate(size, None)
@@ -71,6 +72,9 @@ class Recording(BlockAllocator):
         """Whether another stream may be using a block that this one has freed."""
         self.graph = _graph(device, -1)
         """It keeps the modules of the kernels that are launched into it."""
+        self.graph.is_beyond_warp = False
+        """Whether a capture of Warp's own would have refused the work, or got it wrong."""
+        self._top: Arena | None = None
         kept += [self.graph, releases]
         self.library = _native.WarpMemory(device.runtime.core._name, device.context, self.handle)
         """What Warp's library allocates and uploads by itself."""
@@ -85,15 +89,23 @@ class Recording(BlockAllocator):
 
     def snapshot(self, source: Any, size: int) -> int:
         """The address of a pinned copy of host memory, which lasts as long as the graph."""
+        self.graph.is_beyond_warp = True
         copy = self.library.snapshot(ctypes.string_at(source, size))
         return copy or fail(OutOfMemoryError, f"there is no pinned memory for {size} bytes")
 
     def route(self, arena: Arena) -> None:
         super().route(arena)
-        self.has_forked = False
+        self.has_forked, self._top = False, self._top or arena
+
+    def note_allocation(self) -> None:
+        """Warp's own captures allocate only from a memory pool, and never in a body."""
+        if self.arena is not self._top or not self.device.is_mempool_enabled:
+            self.graph.is_beyond_warp = True
 
     def before_cut(self) -> None:
-        _native.add_temporaries(self._stream, self.library.end_run())
+        if blocks := self.library.end_run():
+            _native.add_temporaries(self._stream, blocks)
+            self.note_allocation()
 
     def close(self) -> None:
         """Ends it, whether or not it has succeeded."""

@@ -143,7 +143,7 @@ class _Captured:
 
 
 def _captured(make: Any, frames: int, again: bool) -> Scene:
-    return Scene(partial(_Captured, make, again), frames, lambda it: it.arrays, rewinds=not again)
+    return Scene(partial(_Captured, make, again), frames, lambda it: it.arrays)
 
 
 _FIXED_GRID = ("--grid-type=fixed", "--grid-padding=20", "--max-active-cell-count=32768")

@@ -100,8 +100,10 @@ def measure(scene: Scene, lowering: str, timing: Callable[[], Any] = nullcontext
     """A row of the benchmark. `timing` gives a block that surrounds the timed runs."""
     players = [_Player(scene), _Player(scene), ours := _Player(scene, lowering)]
     graph, deadline = _graph_of(ours.program), time.monotonic() + MOST_TUNING_SECONDS
-    while scene.rewinds and graph and graph.is_tuning and time.monotonic() < deadline:
+    while graph and graph.is_tuning and time.monotonic() < deadline:
         ours.run()
+        # One that is captured anew in every frame is never tuned.
+        graph = graph if graph is _graph_of(ours.program) else None
     with timing():
         turns = [[player.run() for player in players] for _ in range(RUNS + 1)]
     baseline, time_ours = (statistics.median(turn[at][0] for turn in turns[1:]) for at in (0, 2))
@@ -110,7 +112,6 @@ def measure(scene: Scene, lowering: str, timing: Callable[[], Any] = nullcontext
         pairs = ((turn[0][1], turn[other][1]) for turn in turns)
         return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(a) for a, b in pairs]))
 
-    graph = graph and _graph_of(ours.program)
     plan = graph.explain() if graph else None
     return {
         "lowering": plan.entries[0].form if plan and plan.entries else "plain" if plan else "-",

@@ -10,13 +10,20 @@ from ..._capture.begin import capture
 from ..._errors import ArgumentError, CaptureError, fail
 from ..._frameworks.private import Private, require_supported
 from .. import adoption
-from .calls import Calls, is_capturing
+from .calls import DEFAULTS, Calls, is_capturing
 from .graphs import graph_of
 
 __all__ = ["graph_of", "install", "uninstall"]
 
 _context = Private("warp._src.context")
-_NAMES = ("capture_begin", "capture_end", "capture_if", "capture_while", "capture_debug_dot_print")
+_NAMES: tuple[str, ...] = (
+    "capture_begin",
+    "capture_end",
+    "capture_if",
+    "capture_while",
+    "capture_launch",
+)
+_NAMES += ("capture_debug_dot_print",)
 
 _lock = threading.RLock()
 _installed = ExitStack()
@@ -38,7 +45,7 @@ def install(lowering: str = "auto", **options: Any) -> None:
     warp, context = importlib.import_module("warp"), _context.get()
     with _lock:
         uninstall()
-        calls = Calls(warp, {"lowering": lowering, "check": False, **options})
+        calls = Calls(warp, {**DEFAULTS, "lowering": lowering, **options})
         for name in _NAMES:
             for module in (warp, context):
                 _patches.replace(module, name, getattr(calls, name), _installed)

@@ -15,8 +15,10 @@ from ..._capture.begin import capture
 from ..._capture.graph import Graph
 from ..._errors import CaptureError, Error, fail
 from ..._frameworks import streams
-from . import fallback, fills, graphs
+from . import fallback, fills, graphs, repeats
 from .external import Diversion
+
+DEFAULTS = {"lowering": "auto", "check": False}
 
 # A recording changes tables of Warp's that all threads share, so there is one at a time.
 _one_capture = threading.Lock()
@@ -33,6 +35,9 @@ class _Begun:
     block: AbstractContextManager[Graph]
     graph: Graph
     scope: scopes.Scope | None
+    site: repeats.Site
+    recorded: Any
+    """The `warp.Graph` that the recording stands as."""
 
     def is_at_top(self) -> bool:
         """Whether this thread is recording it, outside any body."""
@@ -63,6 +68,8 @@ class Calls:
         self._begun: _Begun | None = None
         self._diversion: Diversion | None = None
         self._fallbacks = fallback.Warnings()
+        self._repeated: dict[Any, repeats.Site] = {}
+        """By their streams, the open captures that were left to Warp for being repeated."""
 
     def has_loops(self) -> bool:
         """Loops and branches need no conditional nodes here."""
@@ -71,6 +78,14 @@ class Calls:
     def capture_begin(self, *args: Any, **kwargs: Any) -> None:
         given = self._begin_signature.bind(*args, **kwargs).arguments
         why = fallback.reason(self._warp, given, self._has_conditional_nodes)
+        site = repeats.site()
+        if not why and not given.get("external") and site.is_for_warp() and self._leaves_repeats():
+            if not site.has_warned:
+                self._fallbacks.warn_once(fallback.IS_REPEATED)
+                site.has_warned = True
+            self._warps["capture_begin"](*args, **kwargs)
+            self._repeated[self._warp.get_device().stream] = site
+            return
         if why or not _one_capture.acquire(blocking=False):
             self._fallbacks.warn_once(why or fallback.ANOTHER_IS_OPEN)
             self._warps["capture_begin"](*args, **kwargs)
@@ -85,10 +100,16 @@ class Calls:
             self._warps["capture_end"](stream=stream)
             is_strict = given.get("capture_mode") != self._warp.CaptureMode.RELAXED
             block = self._record(stream, is_strict)
-            self._begun = _Begun(stream, block, block.__enter__(), scopes.innermost())
+            graph = block.__enter__()
+            recorded = stream.device.captures[stream]
+            self._begun = _Begun(stream, block, graph, scopes.innermost(), site, recorded)
         except BaseException:
             _one_capture.release()
             raise
+
+    def _leaves_repeats(self) -> bool:
+        """Options say that a program wants graphloop's graphs, and Warp's may be unable to loop."""
+        return self._options == DEFAULTS and bool(self._has_conditional_nodes())
 
     def _divert(self, stream: Any) -> None:
         # Its runs follow each other, and so can share their temporaries.
@@ -118,7 +139,12 @@ class Calls:
 
     def capture_end(self, device: Any = None, stream: Any = None) -> Any:
         begun, diversion = self._begun, self._diversion
-        if diversion and diversion.ends_with(stream or self._current_stream(device)):
+        on = stream or self._current_stream(device)
+        if site := self._repeated.pop(on, None):
+            graph = self._warps["capture_end"](device, stream)
+            repeats.follow(graph, site, graph.module_execs, [])
+            return graph
+        if diversion and diversion.ends_with(on):
             self._diversion = None
             try:
                 diversion.end()
@@ -126,7 +152,7 @@ class Calls:
                 _one_capture.release()
                 graph = self._warps["capture_end"](device, stream)
             return graph
-        if begun is None or begun.stream != (stream or self._current_stream(device)):
+        if begun is None or begun.stream != on:
             return self._warps["capture_end"](device, stream)
         if not begun.is_at_top():
             cause = "a capture must end on the thread that began it, and outside its bodies"
@@ -140,7 +166,20 @@ class Calls:
             raise
         finally:
             _one_capture.release()
-        return graphs.as_warps(begun.graph, begun.stream.device)
+        return self._hand_out(begun)
+
+    def _hand_out(self, begun: _Begun) -> Any:
+        graph, warp = graphs.as_warps(begun.graph, begun.stream.device), self._warp
+        is_hosted = any(entry.lowering == "host" for entry in begun.graph.explain().entries)
+        begun.site.needs_graphloop |= is_hosted or begun.recorded.is_beyond_warp
+        kept = begun.scope.kept if begun.scope else []
+        kinds = (warp.array, warp.Bvh, warp.HashGrid, warp.Mesh, warp.Volume)
+        repeats.follow(graph, begun.site, begun.recorded.module_execs, kept, kinds)
+        return graph
+
+    def capture_launch(self, graph: Any, stream: Any = None) -> None:
+        repeats.note_launch(graph)
+        self._warps["capture_launch"](graph, stream)
 
     def _current_stream(self, device: Any) -> Any:
         on = self._warp.get_device(device)

@@ -19,6 +19,10 @@ class Reason(NamedTuple):
 
 ANOTHER_IS_OPEN = Reason("another capture is open", "End that one first.")
 NEEDS_ITS_STREAM = Reason("that call needs PyTorch's own stream")
+IS_REPEATED = Reason(
+    "it is made anew every few launches, which is too soon for another plan to pay",
+    "It runs as it does without graphloop. To gain, capture once and launch many times.",
+)
 
 
 def reason(warp: Any, given: dict[str, Any], can_loop: Callable[[], bool]) -> Reason | None:

@@ -14,6 +14,7 @@ from ..._errors import UnsupportedError, fail
 from ..._frameworks import streams
 from ..._native import Stream
 from ..adoption import adopt_modules
+from . import repeats
 
 
 class _Executable:
@@ -87,6 +88,7 @@ def as_warps(graph: Graph, device: Any) -> Any:
 
 def graph_of(graph: object) -> Graph | None:
     """The graph behind a `warp.Graph`, for its plan and reports. `None` if it is Warp's own."""
+    repeats.note_question(graph)
     executable = getattr(graph, "graph_exec", None)
     return executable.graph if isinstance(executable, _Executable) else None
 
