@@ -634,15 +634,17 @@ def test_it_works_inside_torch_compile(x):
 
 def scaled(x, calls):
     calls += 1
-    return shrink(x) * calls, x
+    return shrink(x) * calls * torch.tensor([1, 1, 1, 1], device=x.device), x
 
 
 @pytest.mark.parametrize("capture", ["gl", pytest.param("torch", marks=on_gpu)])
-def test_a_call_joins_an_open_capture(capture, x):
-    if capture == "torch" and not x.is_cuda:
-        pytest.skip("PyTorch captures only on a GPU")
-    jitted, calls = gl.jit(scaled, compile=False), torch.zeros((), device=x.device)
-    if x.is_cuda:
+@pytest.mark.parametrize("is_first_call", [False, True])
+@pytest.mark.parametrize("compile", [False, pytest.param(True, marks=on_gpu)])
+def test_a_call_joins_an_open_capture(capture, is_first_call, compile, x):
+    if (capture == "torch" or compile) and not x.is_cuda:
+        pytest.skip("this differs only on a GPU")
+    jitted, calls = gl.jit(scaled, compile=compile), torch.zeros((), device=x.device)
+    if not is_first_call:
         jitted(x, calls.clone())
     if capture == "torch":
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

@@ -34,13 +34,14 @@ class Function:
         self._line = Line(code.co_filename, code.co_firstlineno) if code else refusal.here()
         patience = math.inf if options.strict else MOST_RECORDINGS
         self._whole, self._host = Recordings(self._line, options, patience), Host(options)
+        self._joined = Recordings(self._line, options._replace(only_joins=True), math.inf)
         self._lanes = Lanes(self._line, options._replace(strict=False), patience)
         self.latest: Recording | LaneProgram | HostCall | None = None
         self._unchecked = 0
 
     @property
     def count(self) -> int:
-        return self._whole.count + self._lanes.count + self._host.count
+        return self._whole.count + self._joined.count + self._lanes.count + self._host.count
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if record.is_tracing():
@@ -83,8 +84,11 @@ class Function:
     def _join(self, root: Root) -> Any:
         found = self._whole.find(root) or self._whole.refusal_of(root)
         if not found and joining.is_on_gpu():
-            cause = "the first call of this kind comes during a capture, where it cannot compile"
-            raise refusal.refusal(cause, "Call the function once before the capture.")
+            if not self._joined.find(root):
+                with joining.beside_capture():
+                    found = self._joined.make(root)
+            # Its numbers must be made inside the capture.
+            found = self._joined.find(root) or found
         if isinstance(found := found or self._whole.make(root), Refusal):
             if self._options.strict or not joining.is_on_gpu():
                 raise found.exception()

@@ -1,11 +1,16 @@
 """A call during somebody's capture, whose work becomes part of that graph."""
 
+import contextlib
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from ..._capture import begin, control, scopes
+from ..._frameworks import streams
+from ..._native import gpu_stream
 from ..refusal import Line, refusal
 from ..tracing.trace import RaisedByPython
 from .binding import Binding
@@ -22,6 +27,25 @@ _in_foreign_graphs: set[Recording] = set()
 def is_on_gpu() -> bool:
     """Whether this thread's work on the GPU is being captured."""
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+@contextlib.contextmanager
+def beside_capture() -> Iterator[None]:
+    """The block's work on the GPU is done for real, and has ended when the block does."""
+    captured, side = (
+        streams.convert(torch.cuda.current_stream()),
+        _side(torch.cuda.current_device()),
+    )
+    mode = captured._swap_capture_mode(None)
+    try:
+        with torch.cuda.stream(torch.cuda.ExternalStream(side._handle)):
+            yield
+            torch.cuda.current_stream().synchronize()
+    finally:
+        captured._swap_capture_mode(mode)
+
+
+_side = functools.cache(gpu_stream)
 
 
 class _NoReads(TorchFunctionMode):

@@ -9,6 +9,7 @@ import torch
 
 from ..._capture import begin, scopes
 from ..._capture.graph import Graph
+from ..._errors import CaptureError, fail
 from ..._frameworks import streams
 from ..._frameworks.private import Private
 from ..._native import Plan, Report, Run, Stream, cpu_stream
@@ -39,6 +40,8 @@ class Options(NamedTuple):
     strict: bool
     tape_bytes: int | None
     is_region: bool = False
+    only_joins: bool = False
+    """Whether it is made during a capture, where nothing can run, and so Inductor is left out."""
 
     def fuse(self, program: ir.Program) -> None:
         """The pass that makes generated kernels. A lowering asks for a graph's own loops."""
@@ -92,6 +95,8 @@ class Recording:
         self._handle: int | None = None
         self._layouts: object = None
         self._kernels: dict[Part, Kernel] = {}
+        if options.only_joins:
+            return
         self._bind(call.objects)
         if not self._must_wait:
             interrupts.watcher.add(self)
@@ -226,6 +231,8 @@ class Recording:
         return lambda: launches.report(run.wait())
 
     def explain(self) -> Plan:
+        if self.options.only_joins:
+            fail(CaptureError, "the function has only joined a capture", "Ask that graph.")
         return self.replay.launches.explain(self.graph.explain())
 
     def call_directly(self, objects: list[Any]) -> Any:

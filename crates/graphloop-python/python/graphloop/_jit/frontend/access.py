@@ -12,11 +12,11 @@ from ..tracing import branches, choice, indexing, lists, number, text
 from ..tracing.choice import UNSET, DeviceChoice
 from ..tracing.number import DeviceNumber
 from ..tracing.symbolic import ARITHMETIC, BITWISE, Lost, Symbolic
-from ..tracing.tails import DeviceTail, tail_of
+from ..tracing.tails import GROWING, DeviceTail, tail_of
 from ..tracing.trace import Trace, current
 from . import convert, finalizers
 
-_CONTAINERS: Any = (list, tuple, dict, type({}.values()), type({}.items()))
+_CONTAINERS: Any = (*GROWING, dict, type({}.values()), type({}.items()))
 _UNBOUND = "cannot access local variable '{}' where it is not associated with a value"
 
 
@@ -58,11 +58,11 @@ def method(owner: Any, name: str) -> Any:
     """A special method, rewritten, if it is written in Python and may test a tensor."""
     if isinstance(owner, torch.Tensor | Symbolic):
         return None
-    twin = _twin(_in_class(type(owner), name))
+    twin = _twin(in_class(type(owner), name))
     return twin and types.MethodType(twin, owner)
 
 
-def _in_class(kind: type, name: str) -> Any:
+def in_class(kind: type, name: str) -> Any:
     for base in kind.__mro__:
         if name in (names := base.__dict__):
             return names[name]
@@ -78,17 +78,17 @@ def _twin(function: Any) -> Any:
 
 def attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, DeviceChoice):
-        if any(callable(_in_class(type(option), name)) for _, option in owner.options):
+        if any(callable(in_class(type(option), name)) for _, option in owner.options):
             return _Method(owner, name)
         return branches.for_each_option(owner, lambda option: attribute(option, name))
-    found = _in_class(type(owner), name)
+    found = in_class(type(owner), name)
     is_plain = type(found) is property and not method(owner, "__getattribute__")
     if is_plain and (getter := _twin(found.fget)):
         current().heap.read(owner, name)
         try:
             return getter(owner)
         except AttributeError:
-            if not (fallback := _in_class(type(owner), "__getattr__")):
+            if not (fallback := in_class(type(owner), "__getattr__")):
                 raise
             return fallback(owner, name)
     return present(getattr(owner, name), lambda: getattr(owner, name))
@@ -159,14 +159,19 @@ class Items:
                 setter(key, value)
             elif type(owner) is list and _is_on_device(owner, key):
                 lists.put(owner, key, value)
+            elif isinstance(owner, torch.Tensor):
+                owner[_as_index(key)] = value
             else:
-                owner[key] = value
+                (whole(owner) if tail_of(owner) else owner)[key] = value
 
         branches.split_call(put, (self._owner, key), {})
 
     def __delitem__(self, key: Any) -> None:
         if isinstance(self._owner, dict) and choice.may_be_unset(dict.get(self._owner, key)):
             _item(self._owner, key)
+        if tail_of(self._owner) and type(self._owner) is list and type(key) is int:
+            lists.call_method(self._owner, "pop", key)
+            return
         del (self._owner if isinstance(self._owner, dict) else whole(self._owner))[key]
 
 
@@ -210,13 +215,21 @@ for _name in (*ARITHMETIC, *BITWISE, "matmul"):
 def _item(owner: Any, key: Any) -> Any:
     if getter := method(owner, "__getitem__"):
         return getter(key)
-    if isinstance(owner, list | tuple) and _is_on_device(owner, key):
+    if isinstance(owner, torch.Tensor):
+        return owner[_as_index(key)]
+    if isinstance(owner, GROWING) and _is_on_device(owner, key):
         return lists.get(owner, key)
     if type(owner) is dict and isinstance(key, DeviceNumber) and len(owner) <= lists.MOST_CHOSEN:
         return _entry(whole(owner), [each for each in owner if number.kind_of(each)], key)
     if lists.is_table(owner) and Trace.active and not indexing.is_plain(key):
         return lists.from_table(owner, key)
     return present(owner[key], lambda: owner[key])
+
+
+def _as_index(key: Any) -> Any:
+    if Trace.active is None or not Trace.active.has_gaps:
+        return key
+    return tuple(map(lists.as_index, key)) if type(key) is tuple else lists.as_index(key)
 
 
 def _entry(entries: dict[Any, Any], keys: list[Any], key: DeviceNumber) -> Any:
@@ -242,7 +255,7 @@ def whole(value: Any, depth: int = 0) -> Any:
         return value
     if has_gaps(value):
         refuse("a tensor decides which entries this dict has", "Add them all beforehand.")
-    if type(value) is list and any(type(item) is DeviceTail for item in value):
+    if type(value) in GROWING and any(type(item) is DeviceTail for item in value):
         lists.spelled_out(value)
     for item in (dict.values(value) if isinstance(value, dict) else value) if depth else ():
         whole(item, depth - 1)
@@ -271,10 +284,10 @@ def binary(name: str, left: Any, right: Any) -> Any:
     """One of Python's operators, by its name in `operator`."""
     if name in ("mod", "imod") and text.is_text(left):
         return text.made(operator.mod, left, right)
-    if name in ("add", "iadd") and tail_of(left) and isinstance(right, list):
-        result = left if name == "iadd" else lists.call_method(left, "copy")
+    if name in ("add", "iadd") and tail_of(left) and type(left) is type(right) in (list, tuple):
+        result = left if name == "iadd" and type(left) is list else lists.copy_of(left)
         lists.call_method(result, "extend", whole(right))
-        return result
+        return result if type(left) is list else tuple(result)
     is_overridden = type(left) is not type(right) and isinstance(right, type(left))
     if not is_overridden and (own := method(left, f"__{name}__")):
         result = own(right)

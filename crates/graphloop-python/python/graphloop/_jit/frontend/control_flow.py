@@ -26,7 +26,7 @@ from ..tracing.branches import (
 from ..tracing.choice import DeviceChoice
 from ..tracing.number import DeviceNumber, negate
 from ..tracing.trace import Frame, current
-from . import comparisons, convert, patterns, sequences, source
+from . import comparisons, convert, generators, patterns, sequences, source
 from .access import (
     Fields,
     Items,
@@ -40,7 +40,7 @@ from .access import (
     whole,
 )
 from .intercepts import callee
-from .sequences import counting
+from .sequences import comprehend, counting, counting_if_unknown, counting_inside
 
 __all__ = [
     "BREAK",
@@ -51,7 +51,10 @@ __all__ = [
     "binary",
     "callee",
     "choose",
+    "comprehend",
     "counting",
+    "counting_if_unknown",
+    "counting_inside",
     "formatted",
 ]
 __all__ += ["iterated", "joined", "loaded", "negate", "patterns", "truth", "whole"]
@@ -146,6 +149,8 @@ def repeat(test: _Lazy, body: _Block, otherwise: _Block | None = None) -> Outcom
 def iterate(items: Any, body: Any, otherwise: _Block | None = None) -> Outcome:
     if isinstance(items, DeviceChoice):
         return for_each_option(items, lambda option: iterate(option, body, otherwise))
+    if call := generators.unstarted(items):
+        return generators.iterate(call, body, otherwise)
     if counted := sequences.counted(items):
         return loops.Range(current(), counted, body, otherwise).run()
     return loops.Each(current(), iterated(items), body, otherwise).run()

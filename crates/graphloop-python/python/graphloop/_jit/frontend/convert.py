@@ -7,7 +7,7 @@ from typing import Any
 from ..._user_code import is_library
 from ..tracing.trace import current
 from . import source
-from .rewrite import BLOCK, rewrite
+from .rewrite import BLOCK, pushing, rewrite
 
 RUNTIME = CellType()
 """Holds `control_flow`, which rewritten code calls, and which itself has code rewritten."""
@@ -58,6 +58,15 @@ def converted(function: FunctionType) -> FunctionType | None:
     if twin is None:
         return None
     return source.function_of(twin, function, RUNTIME)
+
+
+def pusher(generator: FunctionType) -> FunctionType | None:
+    """A generator function as one that hands each item to a consumer, if it can be that."""
+    found, code = source.find(generator), generator.__code__
+    if found is None or (node := pushing(found.node)) is None:
+        return None
+    twin = _named(source.build(found._replace(node=node), code), code.co_name)
+    return source.function_of(twin, generator, RUNTIME)
 
 
 def is_block(code: CodeType) -> bool:

@@ -8,6 +8,7 @@ from .nodes import at, call, in_scope, lazy, named, parsed, suspends
 from .source import RUNTIME, Function
 
 _BY_COMPILER = ("__debug__", "__class__")
+_ITEMS, _TAKING_ITEMS = f"{RUNTIME}_items", ("zip", "enumerate", "reversed")
 _OPERATORS = {"Mult": "mul", "MatMult": "matmul", "Div": "truediv"}
 
 
@@ -83,6 +84,31 @@ class Expressions(ast.NodeTransformer):
         node.iter = node.iter if node.is_async else call(node.iter, "iterated", node.iter)
         return node
 
+    def items(self, node: ast.expr, maker: str) -> Any:
+        """What a loop goes over. `maker` takes the place of `callee` in it."""
+        if not isinstance(node, ast.Call) or suspends(node) or ast.unparse(node.func) == "super":
+            return self.visit(node)
+        takes_items = isinstance(node.func, ast.Name) and node.func.id in _TAKING_ITEMS
+        inner = "counting_inside" if maker == "counting" else maker
+        visit = (lambda arg: self.items(arg, inner)) if takes_items else self._argument
+        node.func = call(node.func, maker, self.visit(node.func))
+        node.args, node.keywords = [*map(visit, node.args)], [*map(self.visit, node.keywords)]
+        return node
+
+    def _argument(self, node: ast.expr) -> Any:
+        """A generator expression that is passed at once is taken to be used at once."""
+        is_spent = isinstance(node, ast.GeneratorExp) and not suspends(node)
+        return self.visit_ListComp(node) if is_spent else self.visit(node)
+
+    def visit_ListComp(self, node: Any) -> Any:
+        first = node.generators[0]
+        if first.is_async:
+            return self.generic_visit(node)
+        items, first.iter = self.items(first.iter, "counting_if_unknown"), at(node, named(_ITEMS))
+        function = parsed(node, f"lambda {_ITEMS}: None")[0].value
+        function.body = self.generic_visit(node)
+        return call(node, "comprehend", items, function)
+
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
         return self._short_circuit(node, [self.visit(value) for value in node.values])
 
@@ -133,7 +159,8 @@ class Expressions(ast.NodeTransformer):
             node.args = [at(node, named(name)) for name in ["__class__", *self._first]]
             return node
         is_ours = _is_runtime(node.func)
-        self.generic_visit(node)
+        node.func, node.args = self.visit(node.func), [*map(self._argument, node.args)]
+        node.keywords = [*map(self.visit, node.keywords)]
         node.func = node.func if is_ours else call(node.func, "callee", node.func)
         return node
 

@@ -153,6 +153,8 @@ def _opaque(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_torch and args and tail_of(args[0]):
         return current().apply(function, args, kwargs)
     module = str(getattr(function, "__module__", None) or type(function).__module__)
+    if module.startswith("numpy") and len(given) == 1 and type(given[0]) is collections.deque:
+        given = ([*given[0]],)
     if module.startswith("numpy") and any(isinstance(v, Symbolic) for v in trees.leaves(given)):
         if name in _SUMMARIES and len(given) == 1 and isinstance(given[0], list | tuple):
             return lists.summary(name, *given)

@@ -16,7 +16,7 @@ from .nodes import at, bound_by, call, in_scope, lazy, named, parsed, suspends
 from .source import RUNTIME, Function, raises_again
 
 BLOCK = "_gl_block"
-_JUMP = "_gl_jump"
+CONSUME, _JUMP = "_gl_consume", "_gl_jump"
 
 
 def rewrite(function: Function) -> Function:
@@ -42,6 +42,39 @@ def rewrite(function: Function) -> Function:
     start = parsed(function, *rewriter.inherited, *unused)
     function.body = [*start, definition, at(function, ast.Return(call(function, "run", name)))]
     return function
+
+
+def pushing(generator: Function) -> Function | None:
+    """A function that calls `CONSUME` with each item, and returns whether that has said to stop."""
+    if isinstance(generator, ast.Lambda):
+        return None
+    _Pusher().generic_visit(generator)
+    generator.args.kwonlyargs.append(at(generator, ast.arg(CONSUME)))
+    generator.args.kw_defaults.append(None)
+    generator.body += parsed(generator, "return False")
+    return None if any(map(suspends, generator.body)) else rewrite(generator)
+
+
+class _Pusher(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        if isinstance(node.value, ast.YieldFrom):
+            loop = parsed(node, "for _gl_each in None:", f" if {CONSUME}(_gl_each): return True")[0]
+            loop.iter = node.value.value
+            return loop
+        if not isinstance(node.value, ast.Yield):
+            return node
+        test = parsed(node, f"if {CONSUME}(None): return True")[0]
+        test.test.args = [node.value.value or test.test.args[0]]
+        return test
+
+    def visit_Return(self, node: ast.Return) -> Any:
+        value = [at(node, ast.Expr(node.value))] if node.value else []
+        return [*value, *parsed(node, "return False")]
+
+    def visit_FunctionDef(self, node: ast.AST) -> Any:
+        return node
+
+    visit_AsyncFunctionDef = visit_ClassDef = visit_Lambda = visit_FunctionDef
 
 
 class _Rewriter(Expressions):
@@ -84,9 +117,7 @@ class _Rewriter(Expressions):
         return self._construct(node, "repeat", lazy(self.test(node.test)), self.block(node.body))
 
     def visit_For(self, node: ast.For) -> Any:
-        is_call, items = isinstance(node.iter, ast.Call), self.visit(node.iter)
-        if is_call and isinstance(items.func, ast.Call):
-            items.func = call(node.iter, "counting", *items.func.args)
+        items = self.items(node.iter, "counting")
         bind = at(node, ast.Assign([node.target], named("_gl_item")))
         return self._construct(node, "iterate", items, self.block([bind, *node.body], "_gl_item"))
 

@@ -1,9 +1,11 @@
 """What a `for` loops over, as a counter and a way to get each item, if the device can do that."""
 
+import functools
 import itertools
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,7 +17,7 @@ from ..tracing.number import DeviceNumber
 from ..tracing.sized import DeviceSized
 from ..tracing.tails import tail_of
 from ..tracing.trace import current
-from . import access
+from . import access, convert, generators, standins
 from .intercepts import callee
 
 
@@ -35,6 +37,8 @@ def _is_long(length: Any) -> bool:
 
 def _indexed(items: Any) -> Counting | None:
     """As a range from 0, by steps of 1."""
+    if isinstance(items, Counting):
+        return _from_zero(items)
     if isinstance(items, range):
         return Counting(0, len(items), 1, lambda at: items.start + at * items.step)
     if isinstance(items, torch.Tensor | DeviceSized):
@@ -58,6 +62,16 @@ def _indexed(items: Any) -> Counting | None:
     return Counting(0, length, 1, item)
 
 
+def _from_zero(counting: Counting) -> Counting | None:
+    start, step = counting.start, counting.step
+    if abs(step) != 1 or number.kind_of(counting.stop) is not int:
+        return None
+    length = callee(max)(0, counting.stop - start if step > 0 else start - counting.stop)
+    return Counting(
+        0, length, 1, lambda at: _item(counting, start + at if step > 0 else start - at)
+    )
+
+
 def _of_tail(items: list[Any], tail: Any, at: Any) -> Any:
     if tail_of(items) is not tail:
         tail.refuse(what="a loop that changes its own list")
@@ -70,7 +84,52 @@ def _are_numbers(items: Any) -> bool:
 
 def counting(function: Any) -> Any:
     """As `callee`, for the call that makes what a `for` loops over."""
+    if generators.is_generator(function):
+        return functools.partial(generators.Unstarted, function)
+    return counting_inside(function)
+
+
+def counting_inside(function: Any) -> Any:
+    """The same, for an argument of `zip`, `enumerate` or `reversed` there."""
     return _MAKERS.get(id(function)) or callee(function)
+
+
+def counting_if_unknown(function: Any) -> Any:
+    """The same, for one whose result stays Python's own unless the device decides its length."""
+    if id(function) not in _MAKERS:
+        return callee(function)
+
+    def make(*args: Any, **kwargs: Any) -> Any:
+        is_unknown = any(map(_has_unknown_length, args))
+        return (_MAKERS[id(function)] if is_unknown else callee(function))(*args, **kwargs)
+
+    return make
+
+
+def _has_unknown_length(items: Any) -> bool:
+    if isinstance(items, Counting):
+        return _has_unknown_length(items.start) or _has_unknown_length(items.stop)
+    return isinstance(items, DeviceNumber | DeviceSized) or tail_of(items) is not None
+
+
+def _plain(items: Any) -> Any:
+    """What Python's own `zip`, `enumerate` or `reversed` can take."""
+    if not isinstance(items, Counting):
+        return items
+    is_endless = isinstance(items.stop, float)
+    counter = (
+        itertools.count(items.start, items.step)
+        if is_endless
+        else range(items.start, items.stop, items.step)
+    )
+    return [*map(items.item, counter)] if items.item else counter
+
+
+def comprehend(items: Any, comprehension: Callable[[Any], Any]) -> Any:
+    """What a comprehension over these items gives. If the device counts them, that is a list."""
+    if not _has_unknown_length(items):
+        return comprehension(_plain(items))
+    return convert.traceable(standins.gather)(comprehension, items)
 
 
 def _range(*args: Any) -> Any:
@@ -93,23 +152,25 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     found = _indexed(iterable)
     if not found or not _is_long(found.stop):
-        return enumerate(access.iterated(iterable), start)
-    return found._replace(item=lambda at: (at + start, _item(found, at)))
+        return enumerate(access.iterated(_plain(iterable)), start)
+    return replace(found, item=lambda at: (at + start, _item(found, at)))
 
 
 def _reversed(items: Any) -> Any:
     found = _indexed(items)
     # That of a tensor is a copy.
     if not found or not _is_long(found.stop) or isinstance(items, torch.Tensor):
-        return reversed(access.whole(items))
-    return found._replace(start=found.stop - 1, stop=-1, step=-1)
+        return reversed(access.whole(_plain(items)))
+    return replace(found, start=found.stop - 1, stop=-1, step=-1)
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Any:
-    found = [each for each in map(_indexed, iterables) if each and _is_long(each.stop)]
+    found = [each for each in map(_indexed, iterables) if each]
     gaps = [number.difference(each.stop, found[0].stop) for each in found]
-    if not found or len(found) < len(iterables) or (strict and any(gap != 0 for gap in gaps)):
-        return zip(*map(access.iterated, iterables), strict=strict)
+    is_long = all(_is_long(each.stop) for each in found) or any(map(_has_unknown_length, iterables))
+    are_all = found and len(found) == len(iterables)
+    if not (are_all and is_long) or (strict and any(gap != 0 for gap in gaps)):
+        return zip(*map(access.iterated, map(_plain, iterables)), strict=strict)
     length = callee(min)([each.stop for each in found])
     return Counting(0, length, 1, lambda at: tuple(_item(each, at) for each in found))
 

@@ -48,6 +48,8 @@ def find(function: FunctionType) -> Source | None:
     )
     # pytest compiles other code for each `assert`.
     is_rewritten = any(name.startswith("@py") for name in code.co_names)
+    # The function around it has been checked.
+    is_rewritten |= RUNTIME in code.co_freevars
     for node, owner in candidates:
         if is_rewritten or _fingerprint(build(Source(node, owner), code)) == _fingerprint(code):
             return Source(copy.deepcopy(node), owner)
@@ -73,7 +75,7 @@ def build(source: Source, like: CodeType, free: Sequence[str] | None = None) -> 
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     if isinstance(node, ast.FunctionDef):
         node.name, node.decorator_list = _PLACEHOLDER, []
-    text = f"def _gl_scope({', '.join([*free, RUNTIME])}):\n"
+    text = f"def _gl_scope({', '.join({*free, RUNTIME})}):\n"
     if source.owner and source.owner not in free:
         text += f" global {source.owner}\n"
     module: Any = ast.parse(text + (f" class {source.owner}: pass" if source.owner else " pass"))

@@ -51,3 +51,10 @@ def all_of(items: Iterable[Any]) -> Any:
         if not item:
             return False
     return True
+
+
+def gather(comprehension: Callable[[Any], Any], items: Any) -> list[Any]:
+    gathered: list[Any] = []
+    for item in items:
+        gathered.extend([*comprehension((item,))])
+    return gathered

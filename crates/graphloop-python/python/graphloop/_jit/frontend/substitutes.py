@@ -90,8 +90,14 @@ def _round(value: Any, digits: Any = None) -> Any:
 
 def _list(*args: Any) -> Any:
     if args and tail_of(args[0]):
-        return lists.call_method(args[0], "copy")
+        return lists.copy_of(args[0])
     return list(*map(access.iterated, args))
+
+
+def _tuple(*args: Any) -> Any:
+    if args and tail_of(args[0]):
+        return tuple(lists.copy_of(args[0]))
+    return tuple(*map(access.iterated, args))
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
@@ -125,7 +131,7 @@ def _hasattr(owner: Any, name: str) -> Any:
 
 def _len(items: Any) -> Any:
     if isinstance(items, DeviceSized) or tail_of(items):
-        return lists.length(items) if isinstance(items, list) else items.shape[0]
+        return lists.length(items) if tail_of(items) else items.shape[0]
     return count() if (count := access.method(items, "__len__")) else len(access.whole(items))
 
 
@@ -174,6 +180,7 @@ _BY_FUNCTION: dict[Any, Callable[..., Any]] = {
     round: _for_each_option(lambda number, ndigits=None: _round(number, ndigits)),
     sum: _for_each_option(_sum),
     list: _for_each_option(_list),
+    tuple: _for_each_option(_tuple),
     getattr: _getattr,
     hasattr: _hasattr,
     setattr: access.assign,

@@ -45,6 +45,8 @@ def of_numpy(function: Any, *args: Any, **kwargs: Any) -> Any:
     """A function of NumPy's, on single floats. Where it would warn, the call is left to Python."""
     name = _NUMPY_NAMES.get(name := getattr(function, "__name__", ""), name)
     kinds = set(map(number.kind_of, args))
+    if name in _NUMPY_BY_HAND and kinds <= {int, float} and float in kinds:
+        return _NUMPY_BY_HAND[name](*args, **kwargs)
     is_known = name in _TOTAL | _MAY_OVERFLOW | _PARTIAL | _TESTS | {
         "minimum",
         "maximum",
@@ -107,6 +109,22 @@ def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Dev
     return DeviceNumber(is_close, was_read=True)
 
 
+def _numpys(value: Any) -> DeviceNumber:
+    return DeviceNumber(number.tensor_of(value, torch.float64), was_read=True, is_numpys=True)
+
+
+def _is_close_for_numpy(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> DeviceNumber:
+    one, other, relative, least = (_numpys(each).tensor for each in (a, b, rtol, atol))
+    is_near = ((one - other).abs() <= least + relative * other.abs()) & other.isfinite()
+    return DeviceNumber(is_near | (one == other), was_read=True)
+
+
+_NUMPY_BY_HAND: dict[str, Callable[..., Any]] = {
+    "clip": lambda *given: _numpys(DeviceNumber(torch.clamp(*(_numpys(v).tensor for v in given)))),
+    "power": lambda base, exponent: _numpys(base) ** exponent,
+    "square": lambda value: _numpys(value) ** 2,
+    **dict.fromkeys(("isclose", "allclose"), _is_close_for_numpy),
+}
 _BY_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "pow": lambda base, exponent: _float(base) ** _float(exponent),
     "degrees": lambda angle: _float(angle) * (180 / math.pi),

@@ -1,5 +1,7 @@
 """Lists whose length, or whose index, only the device knows."""
 
+import collections
+import functools
 import math
 import sys
 from dataclasses import replace
@@ -16,17 +18,21 @@ from .trace import Unforeseen, current
 
 MOST_CHOSEN = 16
 """An index into a list this short picks the very item. One into a longer list takes a copy."""
+_METHODS = {tuple: (), collections.deque: ("append", "extend", "clear", "pop", "popleft")}
+"""Those that work on a tail, in what is not a list."""
 
 
 def length(items: list[Any]) -> Any:
     tail = tail_of(items)
-    return tail.length + (len(items) - 1) if tail else len(items)
+    if tail is None:
+        return len(items)
+    return number.within(tail.length, 0, tail.columns[0].extent.size) + (len(items) - 1)
 
 
 def spelled_out(items: list[Any]) -> list[Any]:
     """The list itself, with its items one by one, for code that knows nothing of tails."""
     tail = tail_of(items)
-    if tail is None or isinstance(tail.length, DeviceNumber):
+    if tail is None or isinstance(tail.length, DeviceNumber) or type(items) is not list:
         next(item for item in items if type(item) is DeviceTail).refuse()
     rows = ([column.padded[at] for column in tail.columns] for at in range(tail.length))
     items[-1:] = [tails.item_from(tail.layout, row) for row in rows]
@@ -46,7 +52,9 @@ def get(items: Any, key: Any) -> Any:
     """`items[key]`, for a list or a tuple."""
     tail, size = tail_of(items), length(items)
     if isinstance(key, slice):
-        if tail and indexing.is_plain(key) and key == slice(None, None, -1):
+        if type(items) is tuple and tail:
+            return tuple(get([*items], key))
+        if type(items) is list and tail and indexing.is_plain(key) and key == slice(None, None, -1):
             call_method(copied := call_method(items, "copy"), "reverse")
             return copied
         return _sliced(items, key)
@@ -126,8 +134,13 @@ def call_method(items: list[Any], name: str, *args: Any) -> Any:
     """A method of a list that has a tail."""
     tail = tail_of(items)
     assert tail is not None
+    if name not in _METHODS.get(type(items), (name,)):
+        tail.refuse(what=f"`{name}`")
     if name in ("append", "extend"):
         added = [*args] if name == "append" else [*args[0]]
+        if getattr(items, "maxlen", None):
+            items[-1] = functools.reduce(tails.shifted, added, tail)
+            return None
         items[-1] = tails.extended(tail, added) if added else tail
     elif name == "clear":
         items.clear()
@@ -138,17 +151,34 @@ def call_method(items: list[Any], name: str, *args: Any) -> Any:
         turned = (each.padded.index_select(0, each.extent.places(ranks)) for each in held)
         items[:] = [DeviceTail(layout, [DeviceSized(each, 0, extent) for each in turned])]
     elif name == "copy":
-        copies = [DeviceSized(each.padded.clone(), 0, each.extent) for each in tail.columns]
-        return [*items[:-1], DeviceTail(tail.layout, copies)]
-    elif name == "pop" and len(items) == 1 and args in ((), (0,), (-1,)):
-        return _pop(items, tail, is_first=args == (0,))
+        return copy_of(items)
+    elif name in ("pop", "popleft") and args in ((), (0,), (-1,)):
+        return _pop(items, is_first=args == (0,) or name == "popleft")
     else:
         return getattr(spelled_out(items), name)(*args)
     return None
 
 
-def _pop(items: list[Any], tail: DeviceTail, *, is_first: bool) -> Any:
-    item = get(items, 0 if is_first else -1)
+def copy_of(items: Any) -> list[Any]:
+    """A new list of the items of any sequence that has a tail."""
+    *known, tail = items
+    copies = [DeviceSized(each.padded.clone(), 0, each.extent) for each in tail.columns]
+    return [*known, DeviceTail(tail.layout, copies)]
+
+
+def as_index(part: Any) -> Any:
+    """A part of a tensor's index, with a padded tensor for a list that has grown."""
+    tail = tail_of(part) if type(part) is list else None
+    return _as_tensor(part) if tail and tail.layout == (int,) else part
+
+
+def _pop(items: list[Any], *, is_first: bool) -> Any:
+    item, tail = get(items, 0 if is_first else -1), items[-1]
+    if len(items) > 1:
+        layout, held = columns(items)
+        extent = sized.Extent(held[0].extent.size, held[0].extent.length)
+        tail = DeviceTail(layout, [DeviceSized(c.packed().padded, 0, extent) for c in held])
+        del items[1:]
     extent = replace(tail.columns[0].extent, length=number.within(tail.length - 1, 0, math.inf))
     held = [each.padded.roll(-1, 0) if is_first else each.padded for each in tail.columns]
     items[0] = DeviceTail(tail.layout, [DeviceSized(each, 0, extent) for each in held])

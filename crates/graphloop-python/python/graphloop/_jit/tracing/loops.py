@@ -5,8 +5,8 @@ import sys
 import traceback
 import types
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -43,7 +43,8 @@ MOST_UNROLLED = 20_000
 """The most operators and branches that unrolling one loop may add."""
 
 
-class Counting(NamedTuple):
+@dataclass(frozen=True)
+class Counting:
     """A range whose ends may be on the device. Its `stop` may be infinite."""
 
     start: Any
@@ -70,6 +71,8 @@ class Loop:
         self.ends = Target() if otherwise else self.breaks
         self.length: float = math.inf
         """How many passes it makes at most."""
+        self.bound: float = math.inf
+        """The same, by what is known of a range's ends on the device."""
         self.roll_after = MOST_UNDER_CONTROL
         """After how many passes to try the device, if no tensor has taken control."""
         self.most_unrolled: float = MOST_UNDER_CONTROL
@@ -197,7 +200,7 @@ class Loop:
         trace.attempts += MOST_ATTEMPTS * (len(trace.passes) >= MOST_NESTED)
         if trace.attempts > MOST_ATTEMPTS:
             refuse("loops nest too deep", "Write them as fewer loops.", self.line)
-        trace.passes.append(self.length)
+        trace.passes.append(min(self.length, self.bound))
         try:
             loop = carrying.DeviceLoop(trace, self.line, self._pass, start)
             loop.trace_it(samples, may_peel=not is_last, is_controlled=is_controlled)
@@ -254,6 +257,10 @@ class Range(Loop):
             self.length = max(0, -((counting.start - counting.stop) // counting.step))
             self.roll_after = 0 if self.length > SHORT else SHORT
             self.most_unrolled = self.length if counting.item else MOST_UNDER_CONTROL
+        else:
+            low, high = (counting.start, counting.stop)[:: 1 if counting.step > 0 else -1]
+            span = number.bounds_of(high)[1] - number.bounds_of(low)[0]
+            self.bound = max(span, 1) if span < math.inf else math.inf
 
     def run(self) -> Outcome:
         name = f"the counter of loop {len(self.frame.targets['break'])} at {self.line}"
@@ -264,13 +271,13 @@ class Range(Loop):
             del self.frame.cells[name]
 
     def test(self) -> Any:
-        _, stop, step, _ = self._counting
+        stop, step = self._counting.stop, self._counting.step
         if isinstance(stop, float):
             return True
         return self._next.cell_contents < stop if step > 0 else self._next.cell_contents > stop
 
     def body(self) -> Any:
-        (start, stop, step, item_at), item = self._counting, self._next.cell_contents
+        (start, stop, step, item_at), item = vars(self._counting).values(), self._next.cell_contents
         if isinstance(item, DeviceNumber):
             first, (low, high) = number.bounds_of(start), number.bounds_of(stop)
             # The test has passed, so the counter lies between the start and the stop.
@@ -315,19 +322,25 @@ class Range(Loop):
 class Each(Loop):
     """A loop over what cannot be indexed on the device, which is always unrolled."""
 
-    def __init__(self, trace: Trace, items: Any, body: Any, otherwise: Any) -> None:
+    def __init__(
+        self, trace: Trace, items: Any, body: Any, otherwise: Any, *, is_brief: bool = False
+    ) -> None:
+        """A brief one gives up once there is a reason to try the device."""
         super().__init__(trace, otherwise)
-        self._items, self._body = items, body
+        self._items, self._body, self._is_brief = items, body, is_brief
 
     def body(self) -> Any:
         return self._body(self._item)
 
     def _passes(self) -> Jump:
         trace, items = self.trace, iter(self._items)
-        start = len(trace.tracer.block)
+        start, edges = len(trace.tracer.block), self.frame.count_edges()
         self.frame.held.append(None if items is self._items else self._items)
         try:
-            for self._item in items:
+            for passes, self._item in enumerate(items):
+                most = MOST_PEELED if self.frame.count_edges() > edges else MOST_UNDER_CONTROL
+                if self._is_brief and passes >= most:
+                    raise carrying.Peel
                 if outcome := self._body_alone():
                     return outcome
                 self._check_size(False, 0, len(trace.tracer.block) - start)

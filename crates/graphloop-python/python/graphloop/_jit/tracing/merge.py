@@ -131,8 +131,10 @@ class Merge(Phis):
             if all(places.same_contents(first, other) for other in others):
                 return first
             raise Mismatch(f"what a {place.kind.noun} holds", _FROZEN)
-        if type(place.owner) is list and _may_differ_in_length(contents):
-            return self._growing([c if c is ABSENT else [*c.values()] for c in contents], place)
+        if type(place.owner) in tails.GROWING:
+            lists = [each if each is ABSENT else [*each.values()] for each in contents]
+            if _may_differ_in_length(lists):
+                return self._growing(lists, place)
         merged, work = {}, self._variable if place.kind is places.CELL else self._value
         for key in self._keys(place, contents):
             values = [each.get(key, UNSET) if each is not ABSENT else each for each in contents]
@@ -146,32 +148,47 @@ class Merge(Phis):
 
     def _growing(self, lists: list[Any], place: Place) -> Contents:
         """A list whose first items stay as they are, and whose others make a tail."""
+        known = _count_known(lists) if type(place.owner) is list else 0
+        tail = self._tail(lists, known, getattr(place.owner, "maxlen", None))
+        heads = [each if each is ABSENT else dict(enumerate(each[:known])) for each in lists]
+        return self._contents(place, heads) | {known: tail}
+
+    def _grown_tuple(self, tuples: list[Any]) -> tuple[Any, ...]:
+        known = _count_known(tuples)
+        tail = self._tail([each if each is ABSENT else [*each] for each in tuples], known)
+        return (*self._columns(tuples, known, lambda each: each[:known]), tail)
+
+    def _tail(self, lists: list[Any], known: int, size: int | None = None) -> DeviceTail:
+        """Of the items after the known ones. There are never more than `size`."""
         present = [each for each in lists if each is not ABSENT]
-        known = min(len(each) - bool(tails.tail_of(each)) for each in present)
         ends = [item for each in present for item in each[known:]]
         layouts = [e.layout if isinstance(e, DeviceTail) else tails.layout_of(e) for e in ends]
-        if (layout := tails.common(layouts)) is None:
+        if (layout := tails.common(layouts)) is None or (size or 0) > self._trace.room:
             raise Mismatch("a list's length", _GROWS)
-        heads = [each if each is ABSENT else dict(enumerate(each[:known])) for each in lists]
-        merged = self._contents(place, heads)
         rows = self._on_each_path(lists, lambda each: tails.columns_of(each[known:], layout))
         width = len(next(row for row in rows if row is not ABSENT))
         columns: list[DeviceSized] = []
         for at in range(width):
             values = [row if row is ABSENT else row[at] for row in rows]
-            columns.append(self._padded(values, 0, columns[0].extent if columns else None, True))
+            extent = columns[0].extent if columns else None
+            columns.append(self._padded(values, 0, extent, is_own=True, size=size))
         self._trace.has_gaps = True
-        return merged | {known: DeviceTail(layout, columns)}
+        return DeviceTail(layout, columns)
 
     def _padded(
-        self, values: list[Any], axis: int, extent: Extent | None = None, is_own: bool = False
+        self,
+        values: list[Any],
+        axis: int,
+        extent: Extent | None = None,
+        *,
+        is_own: bool = False,
+        size: int | None = None,
     ) -> DeviceSized:
         """The phi of tensors of several lengths. With `is_own`, nothing else holds them."""
         trace, loop = self._trace, self._line if self._is_loop else None
         options = [o for v in values if v is not ABSENT for _, o in choice.options_of(v)]
-        size, grown_at = (
-            (extent.size, None) if extent else growth.room_for(trace, options, axis, loop)
-        )
+        size = extent.size if extent else size
+        size, grown_at = (size, None) if size else growth.room_for(trace, options, axis, loop)
         pad = sized.padded_to if is_own else functools.partial(growth.padded, trace)
         padded = self._on_each_path(values, lambda value: pad(value, axis, size))
         data, lengths = self._columns(padded, 2, lambda each: (each.padded, each.extent.length))
@@ -225,6 +242,9 @@ class Merge(Phis):
             if isinstance(value, Lost):
                 raise Mismatch(value.cause, value.remedy, lost=value)
         ids = tuple(map(id, values))
+        if ids not in self._made and self._is_growing_tuple(present):
+            grown = self._grown_tuple(values)
+            self._made[ids] = len(self._made), grown
         if ids not in self._made:
             rows = [self._by_sort(value, path) for path, value in enumerate(values)]
             options = [option for row in rows for _, option in row.values()]
@@ -239,6 +259,11 @@ class Merge(Phis):
         order, made = self._made[ids]
         self.fingerprint.append(order)
         return made
+
+    def _is_growing_tuple(self, values: list[Any]) -> bool:
+        if any(type(each) is not tuple for each in values):
+            return False
+        return _may_differ_in_length(values) if self._is_loop else any(map(tails.tail_of, values))
 
     def _growing_axis(self, options: list[Any], sorts: int) -> int | None:
         padded = [each for each in options if isinstance(each, DeviceSized)]
@@ -379,8 +404,13 @@ def _agree_on(keys: list[Any], contents: Contents) -> bool:
     return len(keys) == len(contents) and all(map(places.same, keys, contents))
 
 
-def _may_differ_in_length(contents: list[Contents]) -> bool:
-    lists = [[*each.values()] for each in contents if each is not ABSENT]
+def _count_known(lists: list[Any]) -> int:
+    """How many items all of them have before any tail."""
+    return min(len(each) - bool(tails.tail_of(each)) for each in lists if each is not ABSENT)
+
+
+def _may_differ_in_length(lists: list[Any]) -> bool:
+    lists = [each for each in lists if each is not ABSENT]
     return len(set(map(len, lists))) > 1 or any(map(tails.tail_of, lists))
 
 

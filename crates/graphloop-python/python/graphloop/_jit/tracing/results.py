@@ -179,6 +179,9 @@ class Results:
             refuse(f"what outlives the call {cause}", remedy, self._line)
         if isinstance(value, torch.Tensor):
             return self._tagged(value) if places.TAGS.read(value) else self._tensor(value)
+        if type(value) is tuple and tail_of(value):
+            *firsts, last = (self._maker(item, is_returned) for item in value)
+            return lambda launch: (*(item(launch) for item in firsts), *last(launch))
         if isinstance(value, tuple | frozenset):
             items, make = (
                 [self._maker(item, is_returned) for item in value],

@@ -39,7 +39,7 @@ def sort_of(value: Any, state: State | None) -> object:
     if (key := places.atom(value)) is not None:
         return key
     if isinstance(value, tuple):
-        return tuple, type(value), len(value)
+        return tuple, type(value), None if tails.tail_of(value) else len(value)
     if isinstance(value, Later):
         return type(value), value.function, len(value.args)
     if isinstance(value, types.FunctionType | types.MethodType):

@@ -1,5 +1,6 @@
 """The end of a list that grows under a tensor's control: one item, which stands for any number."""
 
+import collections
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from .sized import DeviceSized
 from .symbolic import Symbolic
 from .trace import current
 
+GROWING = (list, tuple, collections.deque)
+"""What may end in a tail. A deque then holds nothing else."""
 _OPTIONAL, _NONE = "optional", (None, None)
 _HELD = "a tensor that a growing list holds"
 
@@ -35,7 +38,8 @@ class DeviceTail(Symbolic):
 
 
 def tail_of(items: Any) -> DeviceTail | None:
-    return items[-1] if type(items) is list and items and type(items[-1]) is DeviceTail else None
+    is_grown = type(items) in GROWING and items and type(items[-1]) is DeviceTail
+    return items[-1] if is_grown else None
 
 
 def layout_of(item: Any) -> Any:
@@ -50,7 +54,7 @@ def layout_of(item: Any) -> Any:
         return (kind,) if type(item) in (kind, DeviceNumber) else None
     if places.atom(item) is not None:
         return None, item
-    if not isinstance(item, tuple) and type(item) not in (list, dict):
+    if tail_of(item) or (not isinstance(item, tuple) and type(item) not in (list, dict)):
         return None
     parts = tuple(map(layout_of, item.values() if isinstance(item, dict) else item))
     keys = tuple(item) if isinstance(item, dict) else None
@@ -199,3 +203,16 @@ def extended(tail: DeviceTail, items: list[Any]) -> DeviceTail:
     return DeviceTail(
         tail.layout, [first, *(DeviceSized(c.padded, 0, first.extent) for c in others)]
     )
+
+
+def shifted(tail: DeviceTail, item: Any) -> DeviceTail:
+    """With one more item, for which the first gives way if the columns are full."""
+    size = tail.columns[0].extent.size
+    length = number.tensor_of(tail.length, torch.int64)
+    at = length.clamp(max=size - 1)
+    extent, columns = sized.Extent(size, DeviceNumber(at + 1, (1, size))), []
+    for column, row in zip(tail.columns, rows_of([item], tail.layout), strict=True):
+        padded = torch.where(length >= size, column.padded.roll(-1, 0), column.padded)
+        torch.ops.aten.index_put_(padded, [at.view(1)], row)
+        columns.append(DeviceSized(padded, 0, extent))
+    return DeviceTail(tail.layout, columns)

@@ -113,7 +113,9 @@ def snapshot(value: Any) -> Any:
         later = real(value)
         return Later(later.function, *map(snapshot, later.args))
     if tail := tails.tail_of(value):
-        return Later(operator.add, snapshot(value[:-1]), snapshot(tail))
+        if kind is not list and kind is not tuple:
+            tail.refuse(what="text")
+        return Later(operator.add, snapshot(value[:-1]), Later(kind, snapshot(tail)))
     if isinstance(value, Symbolic):
         value.refuse(what="text")
     if isinstance(value, BaseException):
