@@ -17,6 +17,8 @@ HAS_GPU = gl.has_gpu() and torch.cuda.is_available()
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not HAS_GPU, reason="no GPU"))]
 ON_THE_HOST = {"lib-lbfgs"}
 """Those whose main loop is still Python's."""
+IN_REGIONS = {"lib-appnp"}
+"""The others are one graph each."""
 
 
 def make(case, device):
@@ -65,6 +67,7 @@ def test_it_gives_eagers_results(case, device):
     assert_same(jitted, argument * 0.9 if argument.is_floating_point() else argument.flip(0))
     assert jitted.recordings == recordings
     plan = jitted.explain()
+    assert isinstance(plan, gl.Plan) or case in IN_REGIONS | ON_THE_HOST, plan
     # A loop over a list may be unrolled in a function that is one graph.
     is_on_device = isinstance(plan, gl.Plan) or any(e.iterations > 4 for e in jitted.report.loops)
     stays = [each for each in getattr(plan, "in_python", ()) if each.kind == "loop"]

@@ -541,6 +541,22 @@ def test_a_rare_arm_that_cannot_be_traced_costs_only_the_calls_that_take_it(x):
     assert jitted.recordings == 1
 
 
+def test_a_branch_whose_arms_cannot_be_merged_is_assumed_until_it_has_gone_both_ways(x):
+    def function(x):
+        is_reversed, layer = bool(x[0] > x[1]), nn.Identity()
+        x *= torch.rand_like(x) / 9 + 1
+        if is_reversed:
+            layer = nn.Sequential(layer, nn.Softplus())
+        return shrink(nn.Sequential(layer)(x)), [0] * is_reversed
+
+    jitted, kinds = gl.jit(function, compile=False), []
+    for given in (x, x * 2, x.flip(0), x.flip(0) * 2, x, x.flip(0)):
+        assert_same(outcome(jitted, given), outcome(function, given))
+        assert jitted.report.loops
+        kinds.append(isinstance(jitted.explain(), gl.Plan))
+    assert kinds == [True] * 4 + [False] * 2
+
+
 def test_a_buffer_that_is_outgrown_is_made_larger(x, capsys, monkeypatch):
     def function(x):
         while x[0] > 0:

@@ -67,7 +67,8 @@ CASES = {
     "    every = F.scaled_dot_product_attention(rows, rows, rows, is_causal=True)\n"
     "    rows = torch.cat([rows, last / 2 + F.layer_norm(every, (4,)).amax(1, True) / 9], 1)\n"
     "return rows",
-    "NumPy's functions": "step = 0.1\nwhile not numpy.isclose(size := x.max().item(), 0, atol=0.1):\n"
+    "NumPy's functions": "step = 0.1\n"
+    "while not numpy.isclose(size := x.max().item(), 0, atol=0.1):\n"
     "    step = numpy.clip(step * numpy.power(size, -0.2), 0.2, 2.0)\n"
     "    x = x / (1 + numpy.square(step) + step)\nreturn x, step",
     "an endless generator": "for y in halves(x):\n    if y[0] > 0.4: continue\n"

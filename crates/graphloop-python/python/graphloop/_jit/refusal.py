@@ -50,8 +50,11 @@ def refusal(cause: str, remedy: str, line: Line | None = None) -> CaptureError:
     return error
 
 
-def refuse(cause: str, remedy: str, line: Line | None = None) -> NoReturn:
-    """Ends the trace with that error."""
+def refuse(
+    cause: str, remedy: str, line: Line | None = None, *, branch: Line | None = None
+) -> NoReturn:
+    """Ends the trace with that error. `branch` is where paths parted that cannot be merged."""
     error = refusal(cause, remedy, line)
+    vars(error)["branch"] = branch
     fatal.append(error)
     raise error

@@ -23,6 +23,7 @@ from ..state import bystanders, observe, settings
 from ..state.heap import Abandon, Heap, Restart
 from ..state.numbers import Numbers, Varying
 from ..tracing import compare, number, traced
+from ..tracing.assumptions import Assumptions
 from ..tracing.autograd import MustFollow
 from ..tracing.operands import Operands
 from ..tracing.results import Results
@@ -92,12 +93,14 @@ def record(
     heaps: list[Heap],
     check: Callable[[Trace], None],
     may_follow: bool = False,
+    assumptions: Assumptions | None = None,
 ) -> Program:
     """Whatever happens, `heaps` is left with the last trace's. `check` may reject a trace.
 
     Only if it `may_follow` autograd can a result need a gradient.
     """
     function, _, kwargs = root
+    assumptions = assumptions or Assumptions(are_allowed=False)
     passed = (each for each in trees.leaves(root) if isinstance(each, torch.Tensor))
     device = next((tensor.device for tensor in passed if tensor.is_cuda), torch.device("cpu"))
     rolled_failure: Exception | None = None
@@ -114,6 +117,7 @@ def record(
                 trace.room, heaps[:] = room, [heap]
                 trace.is_lane, trace.leaves_arms = is_lane, arm_failure is not None
                 trace.autograd.is_following = follows
+                trace.decide = assumptions.decide
                 traces.append(trace)
                 with heap.in_use() as args:
                     results = _run(trace, lambda: callee(function)(*args, **kwargs), line)
@@ -131,6 +135,8 @@ def record(
         except OtherDevice as other:
             device = other.args[0]
         except Exception as error:
+            if assumptions.add(error):
+                continue
             if follows and any(trace.autograd.may_do_without for trace in traces):
                 follows, gradient_failure = False, arm_failure or rolled_failure or error
                 rolled_failure = arm_failure = None

@@ -17,6 +17,7 @@ from ..state import settings
 from ..state.bystanders import Interrupted
 from ..state.heap import Heap
 from ..state.numbers import Varying
+from ..tracing.assumptions import Assumptions, Contradicted
 from ..tracing.buffers import OutOfRoom
 from ..tracing.trace import ROOM, Trace
 from . import record
@@ -87,6 +88,8 @@ class Recordings:
         self._denied = 0
         self._last_refusal: Refusal | None = None
         self._varying, self._room = Varying(), ROOM
+        is_whole = not (options.strict or options.is_region or options.only_joins)
+        self._assumptions = Assumptions(are_allowed=is_whole)
         self._setbacks: dict[Recording, int] = {}
         self.lock = threading.RLock()
         """Held from finding a recording to the end of its call, since calls share its buffers."""
@@ -127,6 +130,10 @@ class Recordings:
         self, root: Root, recording: Recording, error: BaseException, line: Line
     ) -> Refusal | None:
         """Without a refusal, the call is to be recorded again."""
+        if isinstance(error, Contradicted):
+            self._assumptions.revise(line)
+            del self._kept[0]
+            return None
         if isinstance(error, OutOfRoom):
             self._room *= 8
             del self._kept[0]
@@ -199,6 +206,7 @@ class Recordings:
             heaps=heaps,
             check=self._check,
             may_follow=True,
+            assumptions=self._assumptions,
         )
         del self._kept[MOST_RECORDINGS - 1 :]
         kind: Any = Differentiable if program.compiled.primal else Recording

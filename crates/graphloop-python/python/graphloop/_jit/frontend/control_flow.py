@@ -109,6 +109,8 @@ def raised(error: Any) -> Any:
 
 def branch(test: Any, then: _Block, otherwise: _Block = lambda: None) -> Any:
     if isinstance(test, DeviceNumber):
+        test = current().decide(current(), test)
+    if isinstance(test, DeviceNumber):
         return fork(current(), test, (then, otherwise))
     return then() if test else otherwise()
 

@@ -1,4 +1,4 @@
-"""A `for` over a generator, whose own loop goes to the device with the consumer's body inside it."""
+"""A `for` over a generator, whose own loop goes to the device with the consumer's body in it."""
 
 import contextlib
 import functools

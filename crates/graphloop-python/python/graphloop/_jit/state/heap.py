@@ -233,6 +233,7 @@ class Heap:
                     "one of them is changed afterwards",
                     "Build a new one instead of changing it.",
                     self.changed_at.get(id(place.owner), line),
+                    branch=line,
                 )
         changes, held = self.changes(), []
         for key, (place, contents) in changes.items():

@@ -68,11 +68,16 @@ def may_be_unset(value: Any) -> bool:
 def narrow(trace: Trace, choice: DeviceChoice, are_left: list[bool]) -> Any:
     """Gives all that holds a choice the options that are left on this path."""
     known = among([each for each, left in zip(choice.options, are_left, strict=True) if left])
-    for place, contents in trace.heap.save(trace.roots()).values():
-        if any(held is choice for held in contents.values()):
-            items = ((key, known if held is choice else held) for key, held in contents.items())
-            place.restore({key: held for key, held in items if held is not UNSET})
+    settle(trace, choice, known)
     return known
+
+
+def settle(trace: Trace, symbol: Symbolic, known: Any) -> None:
+    """Gives all that holds a symbolic value what that is known to be on this path."""
+    for place, contents in trace.heap.save(trace.roots()).values():
+        if any(held is symbol for held in contents.values()):
+            items = ((key, known if held is symbol else held) for key, held in contents.items())
+            place.restore({key: held for key, held in items if held is not UNSET})
 
 
 def unified(name: str, choice: DeviceChoice, other: Any) -> Any:

@@ -121,8 +121,8 @@ def _is_close_for_numpy(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> D
 
 _NUMPY_BY_HAND: dict[str, Callable[..., Any]] = {
     "clip": lambda *given: _numpys(DeviceNumber(torch.clamp(*(_numpys(v).tensor for v in given)))),
-    "power": lambda base, exponent: _numpys(base) ** exponent,
-    "square": lambda value: _numpys(value) ** 2,
+    "power": lambda base, exponent: number.arithmetic("pow", _numpys(base), exponent),
+    "square": lambda value: number.arithmetic("pow", _numpys(value), 2),
     **dict.fromkeys(("isclose", "allclose"), _is_close_for_numpy),
 }
 _BY_ARITHMETIC: dict[str, Callable[..., Any]] = {

@@ -119,7 +119,7 @@ class Merge(Phis):
             return why.lost
         name = self._names.get(id(place.owner), key)
         what = "an outer variable" if name is None else f"`{name}`"
-        return Lost(f"for {what}, {why.args[0]} {self._how}", why.args[1], line)
+        return Lost(f"for {what}, {why.args[0]} {self._how}", why.args[1], line, self._line)
 
     def _contents(self, place: Place, contents: list[Contents]) -> Contents:
         if place.kind is places.ITERATOR:
@@ -226,7 +226,7 @@ class Merge(Phis):
             return self._value(values)
         except Mismatch as mismatch:
             what, remedy = mismatch.args
-        refuse(f"in the result, {what} {self._how}", remedy, self._line)
+        refuse(f"in the result, {what} {self._how}", remedy, self._line, branch=self._line)
 
     def _variable(self, values: list[Any]) -> Any:
         check_unset(values)
@@ -373,7 +373,7 @@ class Merge(Phis):
         heap, cells, own = self._trace.heap, self._trace.frames[-1].cells, self._names
         line = heap.changed_at.get(id(place.owner))
         if place.key in heap.old or place.key in heap.save(roots, beyond=own):
-            refuse(f"{why.args[0]} {self._how}", why.args[1], line or self._line)
+            refuse(f"{why.args[0]} {self._how}", why.args[1], line or self._line, branch=self._line)
         for cell in cells.values():
             if place.key in heap.reach(places.CELL.read(cell).values(), beyond=own):
                 cell.cell_contents = self._lost(Place(places.CELL, cell), None, why, line)

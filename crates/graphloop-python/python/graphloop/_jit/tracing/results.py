@@ -166,7 +166,7 @@ class Results:
         kind = type(value)
         self.fingerprint.append(kind)
         if isinstance(value, Lost):
-            refuse(value.cause, value.remedy, value.line or self._line)
+            refuse(value.cause, value.remedy, value.line or self._line, branch=value.branch)
         if isinstance(value, DeviceChoice):
             return self._chosen(value, is_returned)
         if isinstance(value, DeviceSized | DeviceTail):

@@ -82,10 +82,10 @@ CLOCK = Clock()
 class Lost(Symbolic):
     """What a variable holds if its values on several paths could not be merged."""
 
-    __slots__ = ("cause", "line", "remedy")
+    __slots__ = ("branch", "cause", "line", "remedy")
 
-    def __init__(self, cause: str, remedy: str, line: Line | None = None) -> None:
-        self.cause, self.remedy, self.line = cause, remedy, line
+    def __init__(self, cause: str, remedy: str, line: Line | None, branch: Line) -> None:
+        self.cause, self.remedy, self.line, self.branch = cause, remedy, line, branch
 
     def refuse(self, *_: Any, what: str = "") -> NoReturn:
-        refuse(self.cause, self.remedy, self.line)
+        refuse(self.cause, self.remedy, self.line, branch=self.branch)

@@ -153,6 +153,8 @@ class Trace:
         """How many blocks are open that run more code on their way out."""
         self.apply: Callable[[Any, Any, dict[str, Any]], Any]
         """Calls an operator or a function of PyTorch's, with symbolic values as arguments."""
+        self.decide: Callable[[Trace, Any], Any]
+        """Gives the test of an `if`, or the bool that it is assumed to be."""
         self.room = ROOM
         """How many rows a buffer gets, if nothing says how many it needs."""
         self.prologue: traced.Block = []

@@ -235,6 +235,8 @@ class Tracer(_DispatchMode):
                 return self.record(aten.clone.default, (self.constant(args[0]),), {})
             options = {"dtype": args[0].dtype, "device": self.device}
             return self.record(aten.full.default, ([], args[0].item()), options)
+        if name.lstrip("_").startswith("unique") and not args[0].numel():
+            return self._of_nothing(function, args, kwargs)
         if name == "where" and args[0].dtype is torch.uint8:
             # PyTorch's kernel takes such a mask, and its rule for shapes does not.
             with self:
@@ -265,6 +267,16 @@ class Tracer(_DispatchMode):
                 holds = (tensor == other[0]).all() if other else tensor.reshape(()).clone()
                 self._trace.fail_if(~holds if answer else holds, error)
         return answer
+
+    def _of_nothing(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """An operator whose sizes would depend on the data, on a tensor that has none."""
+        empty = torch.empty(args[0].shape, dtype=args[0].dtype, device="cpu")
+
+        def made(like: torch.Tensor) -> Any:
+            options = {"dtype": like.dtype, "device": args[0].device}
+            return self.record(aten.full.default, (like.shape, 0), options)
+
+        return trees.mapped(function(empty, *args[1:], **kwargs), torch.Tensor, made)
 
     def _borrow(self, tensor: torch.Tensor) -> torch.Tensor:
         """Stands for a tensor over the memory of a NumPy array."""
