@@ -11,6 +11,8 @@ use crate::error::library;
 use crate::stream::Stream;
 
 /// A cpu stream on a device of its own, and the controls of that device's driver.
+///
+/// `profile` is as for `cpu_stream`.
 #[pyfunction]
 #[pyo3(signature = (profile = "cuda-12.8"))]
 pub fn instrumented_stream(py: Python<'_>, profile: &str) -> PyResult<(Stream, Faults)> {
@@ -32,7 +34,9 @@ pub struct Faults(testing::Faults);
 
 #[pymethods]
 impl Faults {
-    /// Fails the nth driver call from now, or the next of this name, with one of CUDA's codes.
+    /// Fails the nth driver `call` from now, or the next of this name, with CUDA's error `code`.
+    ///
+    /// If it is `persistent`, every later call fails too, or every later one of that name.
     #[pyo3(signature = (call, code = 2, *, persistent = false))]
     fn fail(&self, py: Python<'_>, call: Call, code: i32, persistent: bool) -> PyResult<()> {
         let fault = match call {

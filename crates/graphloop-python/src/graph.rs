@@ -109,7 +109,7 @@ impl Run {
         self.raised.check(py).map(|()| Report(report))
     }
 
-    /// Waits at most this long, and says whether the launch has finished. If not, it runs on.
+    /// Waits so many `seconds` at most, and says whether it has finished. If not, it runs on.
     fn finishes_within(&self, py: Python<'_>, seconds: f64) -> PyResult<bool> {
         library(py, || self.inner.finishes_within(duration(seconds)?))
     }

@@ -31,9 +31,9 @@ def make_guardable(*kernels: Any) -> None:
     A capture adopts the kernels whose PTX is at hand by itself. This also compiles PTX that is not,
     and makes the twins now.
 
-    Each is a Triton kernel, a `cupy.RawKernel` or a Warp kernel. That covers the Triton variants
-    and the Warp block sizes that have been launched, and Warp's default one. A kernel that cannot
-    be guarded raises `UnsupportedError`.
+    Each of the `kernels` is a Triton kernel, a `cupy.RawKernel` or a Warp kernel. That covers the
+    Triton variants and the Warp block sizes that have been launched, and Warp's default one. A
+    kernel that cannot be guarded raises `UnsupportedError`.
     """
     for kernel in kernels:
         packages = (kind.__module__.partition(".")[0] for kind in type(kernel).__mro__)

@@ -298,8 +298,8 @@ def test_ctrl_c_ends_an_endless_loop(x, tmp_path):
 
 @on_gpu
 def test_a_call_is_ordered_on_the_current_stream_and_does_not_wait():
-    jitted, x = gl.jit(shrink, compile=False, lowering="native"), torch.ones(4, device="cuda")
-    jitted(x)
+    jitted = gl.jit(lambda x: shrink(x.clone()), compile=False, lowering="native")
+    jitted(x := torch.ones(4, device="cuda"))
     torch.cuda.synchronize()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         jitted(x)

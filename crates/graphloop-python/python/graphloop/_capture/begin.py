@@ -43,7 +43,13 @@ def capture(
     The stream is made current in PyTorch, CuPy and Warp, if they are imported. Without one, it is
     a stream of graphloop's own: of the current GPU, or of the cpu backend where there is none.
 
+        with gl.capture() as graph:
+            gl.capture_while(gl.greater(error, 1e-6), step)
+        report = graph.launch().wait()
+
     Args:
+        stream: A stream of PyTorch, CuPy or Warp, an object with `__cuda_stream__`, a handle as an
+            integer, or a `cpu_stream`.
         lowering: "auto", "native", "guarded", "switched" or "host".
         tuning: Whether "auto" tries other plans on the first launches, and keeps the fastest.
         device_only: Makes it an error if the host would have to decide during a launch.
@@ -54,6 +60,9 @@ def capture(
             the memory of their temporaries, and must not run at the same time.
         dataflow: Whether tuning also tries running kernels side by side, where it can prove that
             they touch different memory.
+
+    Raises:
+        CaptureError: If the block does what a graph cannot repeat, such as reading a device value.
     """
     if not isinstance(lowering, str):
         fail(ArgumentError, f"a lowering is given by name, not as {type_name(lowering)}")
@@ -108,7 +117,7 @@ def capture_begin(
     pool: Hashable | None = None,
     dataflow: bool = True,
 ) -> None:
-    """Begins a capture as `capture` does. `capture_end` must follow, even after an exception."""
+    """As `capture`, without a block. `capture_end` must follow, even after an exception."""
     block = capture(
         stream,
         lowering,
@@ -136,7 +145,10 @@ def _begins(block: AbstractContextManager[Graph]) -> Iterator[None]:
 
 
 def capture_end(stream: Any = None) -> Graph:
-    """Ends the capture that `capture_begin` began, and returns its graph or raises its error."""
+    """Ends the capture that `capture_begin` began, and returns its graph or raises its error.
+
+    `stream` is that of the capture, and may be left out.
+    """
     if not _begun.captures:
         fail(CaptureError, "capture_begin has begun no capture on this thread")
     (block, graph), scope = _begun.captures[-1], scopes.innermost()
@@ -159,6 +171,7 @@ def warm_up(work: Callable[[], object], stream: Any = None) -> None:
     """Runs `work` for real, with every body in it run exactly once, and waits for it.
 
     Compilers and autotuners thus do their work before the capture. Reset your data afterwards.
+    `stream` is as for `capture`.
     """
     if not callable(work):
         fail(ArgumentError, f"warm_up takes a function, not {type_name(work)}")
@@ -170,7 +183,7 @@ def warm_up(work: Callable[[], object], stream: Any = None) -> None:
 
 
 def checkpoint(label: str) -> None:
-    """Raises if other code has broken the capture, and names this point in the error."""
+    """Raises if other code has broken the capture, and names this point by `label`."""
     if scope := scopes.innermost():
         _native.checkpoint(scope.stream, str(label))
 

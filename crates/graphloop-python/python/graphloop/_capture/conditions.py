@@ -125,12 +125,18 @@ def _join(operator: str, conditions: tuple[Any, ...]) -> Comparison:
 
 
 def all_of(*conditions: Any) -> Comparison:
-    """The condition that each of these holds. A loop that it ends reports a NaN in any of them."""
+    """The condition that each of the `conditions` holds.
+
+    A loop that it ends reports a NaN in any of them.
+    """
     return _join("all", conditions)
 
 
 def any_of(*conditions: Any) -> Comparison:
-    """The condition that one of these holds. A loop that it ends reports a NaN in any of them."""
+    """The condition that one of the `conditions` holds.
+
+    A loop that it ends reports a NaN in any of them.
+    """
     return _join("any", conditions)
 
 

@@ -34,8 +34,15 @@ def capture_if(
 ) -> None:
     """Runs `on_true` if the condition holds when control reaches it, and otherwise `on_false`.
 
-    A condition is an array of one bool or integer, or a comparison such as `greater(x, 0.5)`.
-    A body is a function, which gets `kwargs`, or a finished graph.
+    In a capture it records both sides. Outside one the host reads the condition, and runs one.
+
+    Args:
+        condition: An array of one bool or integer, or a comparison such as `greater(x, 0.5)`.
+        on_true: A body: a function, a finished graph, or `None` for no work.
+        on_false: Another body.
+        stream: By default that of the open capture, or else the framework's current one.
+        label: Names the branch in errors, plans and reports.
+        kwargs: Go to the bodies.
     """
     _branch(condition, stream, label, [on_true, on_false], kwargs)
 
@@ -49,7 +56,16 @@ def capture_switch(
     label: str | None = None,
     **kwargs: Any,
 ) -> None:
-    """Runs `branches[index]`, or `default` if the index, an array of one integer, is outside it."""
+    """Runs `branches[index]`, or `default` if the index is outside that.
+
+    Args:
+        index: An array of one integer, which is read when control reaches it.
+        branches: A sequence of bodies, as for `capture_if`.
+        default: Another body.
+        stream: As for `capture_if`.
+        label: Names the branch in errors, plans and reports.
+        kwargs: Go to the bodies.
+    """
     if not isinstance(branches, Iterable) or isinstance(branches, dict | set):
         fail(ArgumentError, f"the branches must be a sequence, not {type_name(branches)}")
     bodies, name = [*branches, default], _label(label)
@@ -81,6 +97,9 @@ def capture_while(
     Outside a capture it returns the loop's report.
 
     Args:
+        condition: As for `capture_if`. It is read before each pass.
+        while_body: A function, or a finished graph.
+        stream: As for `capture_if`.
         max_iterations: The most passes each time that control enters the loop.
         label: Names the loop in errors, plans and reports.
         expected_iterations: A hint, which affects speed alone.
@@ -110,17 +129,20 @@ def capture_do_while(
 def capture_insert_if_else(
     condition: Any, stream: Any = None, on_true: Body = None, on_false: Body = None, **kwargs: Any
 ) -> None:
-    """`capture_if` with the stream second. Every other keyword goes to the bodies."""
+    """As `capture_if`, with the stream second. Every other keyword goes to the bodies."""
     _branch(condition, stream, None, [on_true, on_false], kwargs)
 
 
 def capture_insert_while(condition: Any, stream: Any, while_body: Body, **kwargs: Any) -> None:
-    """`capture_while` with the stream second and no cap. Every other keyword goes to the body."""
+    """As `capture_while`, with the stream second and no cap. Other keywords go to the body."""
     _repeat(condition, stream, None, True, (None, None, None), while_body, kwargs)
 
 
 def insert(graph: Graph, stream: Any = None) -> None:
-    """Makes a finished graph, as it is now, part of the capture. Outside one it is launched."""
+    """Makes a finished `graph`, as it is now, part of the capture. Outside one it is launched.
+
+    `stream` is as for `capture_if`.
+    """
     if not isinstance(graph, Graph):
         fail(ArgumentError, f"insert takes a graph, not {type_name(graph)}")
     if stream is None and scopes.innermost() is None:
@@ -129,7 +151,10 @@ def insert(graph: Graph, stream: Any = None) -> None:
 
 
 def call(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
-    """A kernel of the cpu backend: records the call in a capture, and otherwise makes it."""
+    """A kernel of the cpu backend: `function(*args, **kwargs)`.
+
+    In a capture the call is recorded, and each launch makes it. Otherwise it is made at once.
+    """
     if not callable(function):
         fail(ArgumentError, f"call takes a function, not {type_name(function)}")
     scope = scopes.innermost()

@@ -71,10 +71,15 @@ class Graph:
     def launch(
         self, timeout: float | None = None, *, stream: Any = None, cancel: Cancel | None = None
     ) -> Run:
-        """Enqueues the graph, by default on the framework's current stream.
+        """Enqueues the graph, and gives the `Run` of this launch.
 
         It returns at once, unless the plan has a `host` construct or a body draws PyTorch's random
-        numbers. A timeout, in seconds, cancels the launch, and so does `cancel`.
+        numbers.
+
+        Args:
+            timeout: After so many seconds the launch is cancelled.
+            stream: By default the framework's current stream.
+            cancel: A `Cancel`, through which any thread can cancel the launch.
         """
         if timeout is not None and not isinstance(timeout, numbers.Real):
             cause = f"a timeout is a number of seconds, not {type_name(timeout)}"
@@ -113,7 +118,10 @@ class Graph:
 
     @uninterrupted
     def update(self, stream: Any = None) -> Iterator[Update]:
-        """Records the block as the graph's new work. If it fails, the old work still runs."""
+        """Records a `with` block as the graph's new work, and gives an `Update`.
+
+        If that fails, the old work still runs. `stream` is as for `capture`.
+        """
         built, update = self._finished, Update()
         on = streams.again(self._stream) if stream is None else streams.convert(stream)
         finish = functools.partial(_native.finish_update, built)

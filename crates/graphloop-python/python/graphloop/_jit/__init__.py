@@ -47,7 +47,7 @@ class _Off:
 
 
 class JitFunction(Generic[P, R]):
-    """What `jit` makes of a function."""
+    """What `jit` makes of a function. It is called as that is, and works as a method too."""
 
     __wrapped__: Callable[P, R]
 
@@ -149,8 +149,15 @@ def jit(
 
     It means what it means undecorated. What cannot run on the device runs as Python.
 
+        @gl.jit
+        def halve(x):
+            while x.sum() > 1:
+                x = x / 2
+            return x
+
     Args:
-        compile: Whether Inductor compiles the straight parts. Without it, the bits are eager's.
+        function: Any callable but a class, a generator or a coroutine. It gives a `JitFunction`.
+        compile: Whether the code between the tests is compiled. Without it, the bits are eager's.
         max_iterations: The most passes of each of the device's loops. More raise `LimitError`.
         timeout: The most seconds of a launch. More raise `LimitError`.
         lowering: As for `capture`.

@@ -32,6 +32,11 @@ def balance(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x, y
 
 
+def on_copies(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Those two may return their arguments, which a call must wait to know. This one may not."""
+    return lambda *args: function(*(each.clone() for each in args))
+
+
 def _microseconds(run: Callable[[], object]) -> float:
     """Until it returns, on an idle GPU."""
     torch.cuda.synchronize()
@@ -65,5 +70,10 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("error: this benchmark needs a GPU")
     x = torch.linspace(1, 9, 64, device="cuda")
-    print(json.dumps(rows := [measure(shrink, x), measure(balance, x, 1 / x)], indent=2))
+    rows = [
+        {"may_return_arguments": is_plain, **measure(each if is_plain else on_copies(each), *args)}
+        for is_plain in (False, True)
+        for each, args in ((shrink, [x]), (balance, [x, 1 / x]))
+    ]
+    print(json.dumps(rows, indent=2))
     sys.exit(not all(row["identical"] for row in rows))

@@ -49,6 +49,8 @@ class Host:
         self.leading: dict[int, types.CodeType] = {}
         """By its id, the code of each twin that has led to a launch."""
         self._calls, self.is_on_gpu = 0, False
+        self.has_adopted = False
+        """Whether it has called another decorated function, and counted that one's launches."""
 
     @property
     def count(self) -> int:
@@ -58,6 +60,12 @@ class Host:
     def is_idle(self) -> bool:
         """Whether several calls in a row have looked for loops, and none has led to the device."""
         return self._calls >= 4 and not self.leading
+
+    def forget_routes_if_useless(self) -> None:
+        """Twins cost time, which only a launch repays."""
+        sites = [site for site in [*self.sites.values()] if site.recordings.count]
+        if not self.has_adopted and all(site.is_brief for site in sites):
+            self.leading.clear()
 
     def begin(self, refusal: Refusal) -> "HostCall":
         """It explores after each new refusal, and then in the 4th call, the 16th, and so on."""
@@ -99,6 +107,8 @@ class HostCall:
                 site.has_warned, (line, cause, remedy, *_) = True, site.refusal
                 cause = f"a tensor controls this loop, which stays on the host: at {line}, {cause}"
                 warn(cause, remedy, site.region.line)
+        if self._is_exploring and self._tries:
+            self._host.forget_routes_if_useless()
         return result
 
     def callee(self, function: Any) -> Any:
@@ -179,6 +189,7 @@ class HostCall:
         def call(*args: Any, **kwargs: Any) -> Any:
             result = decorated(*args, **kwargs)
             if latest := decorated._latest:
+                self._host.has_adopted = True
                 self._lead()
                 is_hosted = isinstance(latest, HostCall)
                 self.launches.extend(latest.launches) if is_hosted else self.launches.add(latest)

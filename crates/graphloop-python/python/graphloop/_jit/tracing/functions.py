@@ -123,7 +123,8 @@ _NUMPY_BY_HAND: dict[str, Callable[..., Any]] = {
     "clip": lambda *given: _numpys(DeviceNumber(torch.clamp(*(_numpys(v).tensor for v in given)))),
     "power": lambda base, exponent: number.arithmetic("pow", _numpys(base), exponent),
     "square": lambda value: number.arithmetic("pow", _numpys(value), 2),
-    **dict.fromkeys(("isclose", "allclose"), _is_close_for_numpy),
+    "isclose": _is_close_for_numpy,
+    "allclose": _is_close_for_numpy,
 }
 _BY_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "pow": lambda base, exponent: _float(base) ** _float(exponent),
