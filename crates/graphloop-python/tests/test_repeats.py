@@ -43,10 +43,11 @@ def test_it_comes_back_when_a_graph_is_launched_often_or_asked_about_or_has_othe
         assert found == [False] * 4 + [True] * 2 + [False] * 2, change
 
 
-def test_graphs_that_are_kept_or_never_launched_do_not_count():
+def test_graphs_that_are_kept_or_never_launched_or_without_kernels_do_not_count():
     graphs = []
     assert not any(frame(then=graphs.append) for _ in range(9))
     assert not any(frame(launches=0) for _ in range(9))
+    assert not any(frame(modules=()) for _ in range(9))
 
 
 def test_a_stack_stays_if_its_graph_was_all_that_kept_an_array():

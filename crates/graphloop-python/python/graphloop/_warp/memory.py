@@ -98,9 +98,8 @@ class Recording(BlockAllocator):
         self.has_forked, self._top = False, self._top or arena
 
     def note_allocation(self) -> None:
-        """Warp's own captures allocate only from a memory pool, and never in a body."""
-        if self.arena is not self._top or not self.device.is_mempool_enabled:
-            self.graph.is_beyond_warp = True
+        """Warp's own captures cannot allocate in a body."""
+        self.graph.is_beyond_warp |= self.arena is not self._top
 
     def before_cut(self) -> None:
         if blocks := self.library.end_run():

@@ -108,8 +108,9 @@ class Calls:
             raise
 
     def _leaves_repeats(self) -> bool:
-        """Options say that a program wants graphloop's graphs, and Warp's may be unable to loop."""
-        return self._options == DEFAULTS and bool(self._has_conditional_nodes())
+        """Options ask for graphloop's graphs, and Warp's may not loop or allocate."""
+        can_allocate = self._warp.get_device().is_mempool_enabled
+        return self._options == DEFAULTS and bool(can_allocate and self._has_conditional_nodes())
 
     def _divert(self, stream: Any) -> None:
         # Its runs follow each other, and so can share their temporaries.

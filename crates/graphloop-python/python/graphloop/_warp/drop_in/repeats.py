@@ -29,7 +29,8 @@ class Site:
 
     def is_for_warp(self) -> bool:
         """Whether its next capture is to be Warp's own."""
-        return self.short_lived >= IN_A_ROW and not self.needs_graphloop
+        # Without modules, nothing says that it is the same work each time.
+        return self.short_lived >= IN_A_ROW and bool(self.modules) and not self.needs_graphloop
 
 
 @functools.lru_cache(_MOST_STACKS)
