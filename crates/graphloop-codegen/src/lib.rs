@@ -46,6 +46,9 @@ pub enum Error {
     /// The program would take too long to compile.
     #[error("the program has more than {0} {1}")]
     TooLarge(usize, &'static str),
+    /// An ordinary kernel was asked for.
+    #[error("the program has a loop or a branch")]
+    NotStraight,
 }
 
 /// The limits of a GPU. They and the shapes decide all that is generated.
@@ -60,17 +63,30 @@ pub struct Device {
     pub cluster: u32,
     /// How many times as slow `f64` arithmetic is as `f32`.
     pub double_cost: u32,
+    /// Whether it has Ampere's instructions for products of 16-bit matrices.
+    pub has_tensor_cores: bool,
     /// A kernel with loops pauses after about this many cycles.
     pub pause_cycles: u32,
     /// Takes the place of the search, for tests and measurements.
     pub layout: Option<Layout>,
+    /// Whether blocks may meet only at the end of a launch.
+    is_ordinary: bool,
 }
 
 impl Device {
-    /// One without clusters, and with fast `f64`.
+    /// One without clusters or tensor cores, and with fast `f64`.
     pub fn new(processors: u32, shared_bytes: u32) -> Self {
         let (cluster, double_cost, pause_cycles) = (1, 2, 1 << 23);
-        Self { processors, shared_bytes, cluster, double_cost, pause_cycles, layout: None }
+        Self {
+            processors,
+            shared_bytes,
+            cluster,
+            double_cost,
+            pause_cycles,
+            layout: None,
+            has_tensor_cores: false,
+            is_ordinary: false,
+        }
     }
 }
 
@@ -94,10 +110,12 @@ pub enum Meeting {
     Cluster,
     /// At a barrier in global memory. The launch must be cooperative.
     Grid,
+    /// At the end of each launch, so the blocks need not be resident together.
+    Launch,
 }
 
 /// A kernel named `fused_kernel`. It takes the addresses of its scratch, its pause words and its counts,
-/// and then those of the inputs and outputs in the order of the text.
+/// its 64-bit turn, and then the addresses of the inputs and outputs in the order of the text.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Kernel {
@@ -115,12 +133,16 @@ pub struct Kernel {
     pub layout: Layout,
     /// Where its blocks wait for each other.
     pub meeting: Meeting,
-    /// Whether it has a loop. Then it needs a 32-bit pause word for each block. Zero them to begin,
-    /// and launch it again for as long as the first is not zero.
+    /// How many launches make one run, with turns from 0 on. Only an ordinary kernel has several.
+    pub launches: u32,
+    /// Whether it has a loop that may be long. Then it needs a 32-bit pause word for each block. Zero
+    /// them to begin, and launch it again for as long as the first is not zero.
     pub pauses: bool,
     /// How many 64-bit counts it adds to, in the order of the text. A loop has its entries, its passes
     /// and its stops (1 for the limit, 4 for a NaN). A branch has the runs of its two arms.
     pub counts: usize,
+    /// How many rows of such counts it has: one, or for lanes one for each warp or block.
+    pub rows: u32,
     /// An estimate of its time, with a fixed guess for each loop's passes.
     pub cycles: f64,
     /// The same for well-tuned separate kernels in a graph.
@@ -138,6 +160,21 @@ pub fn generate(text: &str, device: &Device) -> Result<Kernel, Error> {
     Ok(emit::kernel(&plan::best(&ir::parse(text)?, device)?, device, None))
 }
 
+/// Generates an ordinary kernel for straight code: it is neither cooperative nor clustered, and keeps
+/// nothing in its scratch from one run to the next.
+///
+/// # Errors
+///
+/// If the program is malformed or too large, or has a loop or a branch.
+pub fn generate_ordinary(text: &str, device: &Device) -> Result<Kernel, Error> {
+    let program = ir::parse(text)?;
+    if !program.body.iter().all(|item| matches!(item, ir::Item::Node(_))) {
+        return Err(Error::NotStraight);
+    }
+    let device = &Device { cluster: 1, is_ordinary: true, ..device.clone() };
+    Ok(emit::kernel(&plan::best(&program, device)?, device, None))
+}
+
 /// Many independent runs of one program.
 #[derive(Clone, Debug)]
 pub struct Lanes {
@@ -149,8 +186,9 @@ pub struct Lanes {
 
 /// Generates a kernel that runs a program once for each lane, in a thread or a block of its own.
 ///
-/// Its scratch need not be zeroed, and it has two pause words. It sets the first if a lane has
-/// paused. To go on, clear that, set the second, and launch it again. Its counts are sums over lanes.
+/// Neither its scratch nor its counts need be zeroed. It has two pause words, which it only writes,
+/// so they can be in the host's memory. It sets the second if a loop has met its limit, and the first
+/// if a lane has paused. To go on, clear the first, and launch it with the next turn.
 ///
 /// # Errors
 ///

@@ -77,3 +77,26 @@ fn a_carried_tensor_is_updated_in_place() {
     let body = kernel.outline.split(['{', '}']).nth(1).unwrap();
     assert_eq!(body.matches("[100000, 8]").count(), 1, "{}", kernel.outline);
 }
+
+#[test]
+fn only_a_loop_that_is_certain_to_be_brief_never_pauses() {
+    for (end, join, pauses) in [(400, "and", false), (400, "or", true), (400_000_000, "and", true)]
+    {
+        let kernel = kernel(&format!(
+            "%x = input f32[]
+            %zero = constant i64[] 0
+            %one = constant i64[] 1
+            %end = constant i64[] {end}
+            while %x [%y = %x, %k = %zero]
+                %square = mul f32[] %y %y
+                %next = add i64[] %k %one
+                %shrinks = lt bool[] %square %y
+                %has_room = lt bool[] %next %end
+                %again = {join} bool[] %shrinks %has_room
+                %test = cast f32[] %again
+                yield %test %square %next
+            output %y"
+        ));
+        assert_eq!(kernel.pauses, pauses, "{end} {join}");
+    }
+}

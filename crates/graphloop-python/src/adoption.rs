@@ -61,7 +61,7 @@ impl ForeignModule {
     }
 }
 
-fn assemble(function: &Py<PyAny>, ptx: &str) -> graphloop::Result<Result<Vec<u8>, String>> {
+pub fn assemble(function: &Py<PyAny>, ptx: &str) -> graphloop::Result<Result<Vec<u8>, String>> {
     let call = |py: Python<'_>| {
         match function.call1(py, (ptx,)).and_then(|cubin| Ok(cubin.extract::<PyBackedBytes>(py)?)) {
             Ok(cubin) => Some(Ok(cubin.to_vec())),

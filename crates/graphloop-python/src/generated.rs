@@ -7,31 +7,35 @@ use graphloop_codegen::{Device, Lanes, Layout, Meeting};
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 
+use crate::adoption::assemble;
 use crate::error::library;
-use crate::interpreter::Detached;
+use crate::interpreter::{Detached, Held};
 use crate::results::{Plan, Report};
 use crate::stream::Stream;
 
 /// The kernel of a program in the generator's text form, or a `ValueError` if it has none.
 ///
-/// `device` holds the processors, the shared bytes, the largest cluster and the cost of `f64`.
+/// `device` holds the processors, the shared bytes, the largest cluster, the cost of `f64`, and
+/// whether there are tensor cores.
 #[pyclass(frozen, module = "graphloop._native")]
 pub struct Generated(graphloop_codegen::Kernel);
 
 #[pymethods]
 impl Generated {
     #[new]
-    #[pyo3(signature = (text, device, pause_cycles = None, layout = None, lanes = None))]
+    #[pyo3(signature = (text, device, pause_cycles = None, layout = None, lanes = None, is_ordinary = false))]
     fn new(
         py: Python<'_>,
         text: &str,
-        device: (u32, u32, u32, u32),
+        device: (u32, u32, u32, u32, bool),
         pause_cycles: Option<u32>,
         layout: Option<(u32, u32, u32)>,
         lanes: Option<(u32, Vec<u64>)>,
+        is_ordinary: bool,
     ) -> PyResult<Self> {
         let mut limits = Device::new(device.0, device.1);
-        (limits.cluster, limits.double_cost) = (device.2, device.3);
+        (limits.cluster, limits.double_cost, limits.has_tensor_cores) =
+            (device.2, device.3, device.4);
         limits.pause_cycles = pause_cycles.unwrap_or(limits.pause_cycles);
         limits.layout =
             layout.map(|(blocks, threads, replicated)| Layout { blocks, threads, replicated });
@@ -39,6 +43,7 @@ impl Generated {
             Some((count, strides)) => {
                 graphloop_codegen::generate_lanes(text, &limits, &Lanes { count, strides })
             }
+            None if is_ordinary => graphloop_codegen::generate_ordinary(text, &limits),
             None => graphloop_codegen::generate(text, &limits),
         });
         kernel.map(Self).map_err(|error| PyValueError::new_err(error.to_string()))
@@ -76,6 +81,16 @@ impl Generated {
     }
 
     #[getter]
+    fn launches(&self) -> u32 {
+        self.0.launches
+    }
+
+    #[getter]
+    fn rows(&self) -> u32 {
+        self.0.rows
+    }
+
+    #[getter]
     fn pauses(&self) -> bool {
         self.0.pauses
     }
@@ -97,29 +112,39 @@ impl Generated {
 }
 
 /// A generated kernel's machine code, loaded on a stream's device.
+///
+/// It can have a twin if it comes with its PTX, and a function that assembles PTX as that was.
 #[pyclass(frozen, module = "graphloop._native")]
 pub struct LoadedKernel(Detached<graphloop::Kernel>, Grid);
 
 #[pymethods]
 impl LoadedKernel {
     #[new]
+    #[pyo3(signature = (stream, generated, binary, twin = None))]
     fn new(
         py: Python<'_>,
         stream: &Stream,
         generated: &Generated,
         binary: &[u8],
+        twin: Option<(Vec<u8>, Py<PyAny>)>,
     ) -> PyResult<Self> {
         let own = &generated.0;
         let grid = Grid::new(own.blocks, own.threads).shared_bytes(own.shared_bytes);
         let grid = if own.meeting == Meeting::Grid { fused::cooperative(grid) } else { grid };
-        let load =
-            || stream.inner.device().load(&Source::new().binary(binary))?.kernel("fused_kernel");
+        let twin = twin.map(|(ptx, assembler)| (ptx, Held::new(assembler)));
+        let load = || {
+            let device = stream.inner.device();
+            let kernel = device.load(&Source::new().binary(binary))?.kernel("fused_kernel")?;
+            let Some((ptx, assembler)) = twin else { return Ok(kernel) };
+            // SAFETY: the package has both forms from one compilation.
+            unsafe { fused::with_twin(device, kernel, ptx, move |ptx| assemble(&assembler, ptx)) }
+        };
         Ok(Self(Detached::new(library(py, load)?), grid))
     }
 
-    fn launch(&self, py: Python<'_>, stream: &Stream, addresses: Vec<u64>) -> PyResult<()> {
+    fn launch(&self, py: Python<'_>, stream: &Stream, words: Vec<u64>) -> PyResult<()> {
         library(py, || {
-            let args: Vec<_> = addresses.iter().map(|address| address as &dyn Arg).collect();
+            let args: Vec<_> = words.iter().map(|word| word as &dyn Arg).collect();
             // SAFETY: the package passes tensors of the layouts that it generated the kernel for.
             unsafe { stream.inner.launch(&self.0, self.1, &args) }
         })

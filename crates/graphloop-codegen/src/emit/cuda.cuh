@@ -48,7 +48,6 @@ FN u32 compare_and_swap(u32* at, u32 old, u32 value) { return atomicCAS(at, old,
 FN u64 compare_and_swap(u64* at, u64 old, u64 value) { return atomicCAS(at, old, value); }
 template <class T> FN void atomic_add(T* at, T value) { atomicAdd(at, value); }
 template <class T> FN void atomic_integer(T* at, T value, bool is_maximum) { is_maximum ? atomicMax(at, value) : atomicMin(at, value); }
-FN void atomic_or(u64* at, u64 value) { atomicOr(at, value); }
 FN void atomic_add(i64* at, i64 value) { atomicAdd((u64*)at, u64(value)); }
 
 __device__ __noinline__ void bad_subscript() { __assertfail("an index is out of bounds, or a probability is invalid", "a kernel of gl.jit", 0, "", 1); }
@@ -73,6 +72,16 @@ FN double minimum(double a, double b) { return a != a ? a : b != b ? b : fmin(a,
 
 FN u16 half_bits(float value) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); return bits; }
 FN float half_value(u16 bits) { float value; asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits)); return value; }
+// Each warp adds a product of 16 by 16 and 16 by 8 elements, of the type that the pointer has.
+struct f16;
+struct bf16;
+#define MULTIPLY_ADD(T) \
+    FN void multiply_add(const T*, float (&sums)[4], u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) { \
+        asm("mma.sync.aligned.m16n8k16.row.col.f32." #T "." #T ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1)); \
+    }
+MULTIPLY_ADD(f16)
+MULTIPLY_ADD(bf16)
 FN i64 to_i64(float value) { return __float2ll_rz(value); }
 FN i64 to_i64(double value) { return __double2ll_rz(value); }
 FN i32 to_i32(float value) { return __float2int_rz(value); }

@@ -123,14 +123,15 @@ template <class T> FN void atomic_extreme(T* at, T value, bool is_maximum) {
 template <class T> FN void atomic_maximum(T* at, T value) { atomic_extreme(at, value, true); }
 template <class T> FN void atomic_minimum(T* at, T value) { atomic_extreme(at, value, false); }
 
-// Adds a lane's count to that of all lanes. Where lanes are threads, a warp first adds its own.
-FN void count_over_lanes(u64* total, u64 count, bool is_mask, bool is_serial) {
+// Keeps a lane's count, or that of its warp where lanes are threads. The first turn begins at 0.
+FN void count_lanes(u64* total, u32 count, bool is_mask, bool is_serial, u64 turn) {
     for (int distance = is_serial ? 16 : 0; distance; distance /= 2) {
-        const u64 other = exchange(count, distance);
+        const u32 other = exchange(count, distance);
         count = is_mask ? count | other : count + other;
     }
-    if (!count || this_thread() % (is_serial ? 32 : THREADS)) return;
-    is_mask ? atomic_or(total, count) : atomic_add(total, count);
+    if (this_thread() % (is_serial ? 32 : THREADS)) return;
+    const u64 before = turn ? *total : 0;
+    *total = is_mask ? before | count : before + count;
 }
 
 template <class T> FN void save(u64* at, T value) { *(T*)at = value; }

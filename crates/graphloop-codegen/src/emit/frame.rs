@@ -1,6 +1,7 @@
 //! What stands around a kernel's steps: its parameters, its variables, and its ways in and out.
 
 use super::{Body, Text, stage};
+use crate::ir::gcd;
 use crate::plan::{Holder, Home, Plan, WARP, ceil_div};
 use crate::{Device, Lanes, Meeting};
 
@@ -15,13 +16,14 @@ pub struct Frame {
     pub threads: u32,
     pub shared_bytes: i64,
     pub scratch_bytes: i64,
+    pub rows: u32,
 }
 
 impl Frame {
     /// Begins the source, up to the kernel's first statement.
     fn begin(&self, plan: &Plan) -> Text {
         let mut parameters =
-            ["char* scratch", "u32* paused", "u64* counts"].map(String::from).to_vec();
+            ["char* scratch", "u32* paused", "u64* counts", "u64 turn"].map(String::from).to_vec();
         for (number, buffer) in plan.buffers.iter().enumerate() {
             let (dtype, Home::Argument { is_written }) = (buffer.dtype.name(), buffer.home) else {
                 break;
@@ -39,6 +41,9 @@ impl Frame {
             "#define ONLY_SHARED {}\n{PRELUDE}",
             u8::from(plan.meets_in_shared_memory())
         ));
+        if plan.stages().iter().any(|(stage, _)| stage.tiling.is_some()) {
+            text.line(include_str!("tiles.cuh"));
+        }
         let cluster = if plan.meeting == Meeting::Cluster { " CLUSTER" } else { "" };
         text.open(format!("KERNEL{cluster} fused_kernel({})", parameters.join(", ")));
         text
@@ -59,23 +64,28 @@ fn declare(text: &mut Text, plan: &Plan, body: &Body) {
             text.line(format!("{} m{number}[{}] = {{}};", buffer.dtype.name(), buffer.elements()));
         }
     }
-    super::state(plan).iter().for_each(|(dtype, name)| text.line(format!("{dtype} {name} = 0;")));
-    (0..body.counts.len()).for_each(|n| text.line(format!("u64 count{n} = 0;")));
+    body.state.iter().for_each(|(dtype, name)| text.line(format!("{dtype} {name} = 0;")));
+    (0..body.counts.len()).for_each(|n| text.line(format!("u32 count{n} = 0;")));
 }
 
 /// The bytes that a pause saves, for one block or lane.
-fn stash_bytes(plan: &Plan, body: &Body, shared_bytes: i64) -> i64 {
-    if plan.loops() == 0 { 0 } else { ceil_div(shared_bytes + 8 * body.saved as i64, 16) * 16 }
+fn stash_bytes(body: &Body, shared_bytes: i64) -> i64 {
+    body.fuel.map_or(0, |_| ceil_div(shared_bytes + 8 * body.saved as i64, 16) * 16)
 }
 
 /// Of a kernel whose blocks all work on one problem.
-pub fn single(plan: &Plan, body: &Body, device: &Device) -> Frame {
+pub fn single(plan: &Plan, body: &Body) -> Frame {
     let (blocks, threads, shared_bytes) =
         (plan.layout.blocks, plan.layout.threads, plan.shared_bytes);
-    let stash = stash_bytes(plan, body, shared_bytes);
-    let global = BARRIER_BYTES + ceil_div(stash * i64::from(blocks), 256) * 256;
+    let stash = stash_bytes(body, shared_bytes);
+    let global = match plan.meeting {
+        Meeting::Launch => 8 * body.saved as i64,
+        _ => BARRIER_BYTES + stash * i64::from(blocks),
+    };
+    let global = ceil_div(global, 256) * 256;
     let scratch_bytes = global + plan.global_bytes;
-    let frame = Frame { source: String::new(), blocks, threads, shared_bytes, scratch_bytes };
+    let frame =
+        Frame { source: String::new(), blocks, threads, shared_bytes, scratch_bytes, rows: 1 };
     // The blocks of a cluster use each other's shared memory, so they begin and end together.
     let is_cluster = plan.meeting == Meeting::Cluster;
     let barrier = if is_cluster { "cluster_barrier()" } else { "block_barrier()" };
@@ -83,21 +93,22 @@ pub fn single(plan: &Plan, body: &Body, device: &Device) -> Frame {
     let mut text = frame.begin(plan);
     text.line("const int thread = this_thread(), k0 = this_block();");
     text.line(format!("char *const shared = shared_memory(), *const global = scratch + {global};"));
-    if plan.meeting == Meeting::Grid {
-        text.line("u32 phase = grid_phase((u32*)scratch);");
+    match plan.meeting {
+        Meeting::Grid => text.line("u32 phase = grid_phase((u32*)scratch);"),
+        Meeting::Launch => text.line("u64* const saved = (u64*)scratch;"),
+        _ => {}
     }
     declare(&mut text, plan, body);
-    if plan.loops() > 0 {
+    if let Some(fuel) = body.fuel {
         text.line(format!("char* const stash = scratch + {BARRIER_BYTES} + k0 * {stash}ll;"));
         text.line("u64* const saved = (u64*)(stash + SHARED_BYTES);");
-        text.line(format!(
-            "int fuel = {}, resume = paused[k0];",
-            device.pause_cycles.clamp(1, 1 << 30)
-        ));
+        text.line(format!("int fuel = {fuel}, resume = paused[k0];"));
         text.line(format!("if (resume) copy_shared(shared, stash), {barrier};"));
+    } else {
+        text.line("const int resume = 0;");
     }
     text.text += &body.text.text;
-    if plan.loops() > 0 {
+    if body.fuel.is_some() {
         text.line(format!("leave: {barrier};"));
         text.line("if (resume) copy_shared(stash, shared);");
         text.line("if (!thread) paused[k0] = resume;");
@@ -111,9 +122,16 @@ pub fn single(plan: &Plan, body: &Body, device: &Device) -> Frame {
     frame.end(text)
 }
 
+/// A step that visits all of so many warps. Neighbouring lanes tend to take alike long, and this
+/// deals them out evenly, whatever the number of processors.
+fn scattering(warps: u32) -> i64 {
+    let golden = (f64::from(warps) * 0.618_034) as i64;
+    (golden..).find(|step| gcd(*step, warps.into()) == 1).unwrap_or(1)
+}
+
 /// Of a kernel in which each thread, or each block, has a problem of its own.
 ///
-/// The scratch begins with the loop that each lane has paused in, or -1 once it has ended.
+/// If it pauses, the scratch begins with the loop that each lane has paused in, or -1 once it has ended.
 pub fn of_lanes(plan: &Plan, body: &Body, device: &Device, lanes: &Lanes) -> Frame {
     let (count, is_serial) = (i64::from(lanes.count), plan.is_serial());
     let packed = if count > 4 * WARP * i64::from(device.processors) { 4 * WARP } else { WARP };
@@ -121,46 +139,59 @@ pub fn of_lanes(plan: &Plan, body: &Body, device: &Device, lanes: &Lanes) -> Fra
         true => (ceil_div(count, packed) as u32, packed as u32, 0),
         false => (lanes.count, plan.layout.threads, plan.shared_bytes),
     };
-    let (states, stash) = (ceil_div(4 * count, 256) * 256, stash_bytes(plan, body, shared_bytes));
+    let states = body.fuel.map_or(0, |_| ceil_div(4 * count, 256) * 256);
+    let stash = stash_bytes(body, shared_bytes);
     let each = stash + plan.global_bytes;
-    let frame = Frame {
-        source: String::new(),
-        blocks,
-        threads,
-        shared_bytes,
-        scratch_bytes: states + count * each,
-    };
+    let rows = if is_serial { blocks * (threads / WARP as u32) } else { blocks };
+    let scratch_bytes = states + count * each;
+    let frame = Frame { source: String::new(), blocks, threads, shared_bytes, scratch_bytes, rows };
 
     let mut text = frame.begin(plan);
-    text.line(match is_serial {
-        true => "const int thread = 0, k0 = 0, lane = this_block() * THREADS + this_thread();",
-        false => "const int thread = this_thread(), k0 = 0, lane = this_block();",
-    });
+    if is_serial {
+        let warp = format!(
+            "(this_block() * THREADS + this_thread()) / 32 * {}ull % {rows}",
+            scattering(rows)
+        );
+        text.line(format!(
+            "const int thread = 0, k0 = 0, lane = {warp} * 32 + this_thread() % 32;"
+        ));
+    } else {
+        text.line("const int thread = this_thread(), k0 = 0, lane = this_block();");
+    }
     text.line(format!("char *const stash = scratch + {states} + lane * {each}ll;"));
     text.line(format!("char *const shared = shared_memory(), *const global = stash + {stash};"));
-    text.line("u64* const saved = (u64*)(stash + SHARED_BYTES);");
     (0..)
         .zip(&lanes.strides)
         .for_each(|(n, stride)| text.line(format!("a{n} += lane * {stride}ll;")));
     declare(&mut text, plan, body);
-    let fuel = f64::from(device.pause_cycles.min(1 << 30)) / plan.waves(lanes.count, device);
-    text.line(format!("int fuel = {}, *const state = (int*)scratch + lane;", fuel.max(1.0) as u32));
-    text.line(format!("int resume = lane >= {count} ? -1 : paused[1] ? *state : 0;"));
-    text.open("if (resume >= 0)");
-    if !is_serial {
-        text.line("if (resume) copy_shared(shared, stash), block_barrier();");
-    }
-    text.text += &body.text.text;
-    text.line(if is_serial {
-        "leave:;"
+    if let Some(fuel) = body.fuel {
+        text.line("u64* const saved = (u64*)(stash + SHARED_BYTES);");
+        text.line(format!("int fuel = {fuel}, *const state = (int*)scratch + lane;"));
+        text.line(format!("int resume = lane >= {count} ? -1 : turn ? *state : 0;"));
+        text.open("if (resume >= 0)");
+        if !is_serial {
+            text.line("if (resume) copy_shared(shared, stash), block_barrier();");
+        }
+        text.text += &body.text.text;
+        text.line(match is_serial {
+            true => "leave:;",
+            false => "leave: block_barrier(); if (resume) copy_shared(stash, shared);",
+        });
+        text.line("if (!thread) *state = resume ? resume : -1;");
+        text.line("if (resume && !thread) paused[0] = 1;");
     } else {
-        "leave: block_barrier(); if (resume) copy_shared(stash, shared);"
-    });
-    text.line("if (!thread) *state = resume ? resume : -1;");
-    text.line("if (resume && !thread) paused[0] = 1;");
+        text.line("const int resume = 0;");
+        text.open(format!("if (lane < {count})"));
+        text.text += &body.text.text;
+    }
     text.close();
+    let row = if is_serial { "lane / 32" } else { "lane" };
+    text.line(format!("counts += {row} * {}ll;", body.counts.len()));
     for (n, is_mask) in body.counts.iter().enumerate() {
-        text.line(format!("count_over_lanes(counts + {n}, count{n}, {is_mask}, {is_serial});"));
+        text.line(format!("count_lanes(counts + {n}, count{n}, {is_mask}, {is_serial}, turn);"));
+        if *is_mask {
+            text.line(format!("if (count{n} & 1 && !thread) paused[1] = 1;"));
+        }
     }
     frame.end(text)
 }

@@ -47,10 +47,20 @@ FN void grid_barrier(u32*, u32&) { cluster_barrier(); }
 
 template <class T> FN T exchange(T value, int distance) { return host::from_lane(value, this_thread() % 32 ^ distance); }
 template <class T> FN T of_first_lane(T value) { return host::from_lane(value, 0); }
+template <class T> FN void multiply_add(const T*, float (&sums)[4], u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+    const int lane = this_thread() % 32;
+    for (int quarter = 0; quarter < 4; quarter++) {
+        const u64 rows[] = {host::from_lane(u64(a2) << 32 | a0, lane / 4 * 4 + quarter), host::from_lane(u64(a3) << 32 | a1, lane / 4 * 4 + quarter)};
+        for (int side = 0; side < 2; side++) {
+            const u64 column = host::from_lane(u64(b1) << 32 | b0, (lane % 4 * 2 + side) * 4 + quarter);
+            for (int term = 0; term < 8; term++)
+                sums[term / 4 * 2 + side] += float(T{u16(rows[term / 4] >> term % 4 * 16)}) * float(T{u16(column >> term % 4 * 16)});
+        }
+    }
+}
 template <class T> FN T compare_and_swap(T* at, T old, T value) { return *at == old ? std::exchange(*at, value) : *at; }
 template <class T> FN void atomic_add(T* at, T value) { *at = u64(*at) + u64(value); }
 template <class T> FN void atomic_integer(T* at, T value, bool is_maximum) { *at = (value > *at) == is_maximum ? value : *at; }
-FN void atomic_or(u64* at, u64 value) { *at |= value; }
 FN void atomic_add(float* at, float value) { *at += value; }
 FN void atomic_add(double* at, double value) { *at += value; }
 

@@ -1,10 +1,11 @@
 //! Writes a plan as CUDA C++.
 //!
-//! A kernel with loops is a coroutine. Each pass burns fuel, and when none is left every block saves
+//! A kernel whose loops may be long is a coroutine. Each pass burns fuel, and when none is left every block saves
 //! its registers and shared memory at the head of a loop, and notes that loop in its pause word. The
 //! next launch finds its way back there: while `resume` is set, it skips all other steps.
 
 mod frame;
+mod launches;
 mod outline;
 mod stage;
 
@@ -36,13 +37,16 @@ impl Text {
 }
 
 /// The text of the steps, and what its frame must know of it.
-#[derive(Default)]
 struct Body {
     text: Text,
     /// For each count, whether it is a mask of stops.
     counts: Vec<bool>,
     /// The most variables that a pause saves.
     saved: usize,
+    /// The variables that every pause saves, with their types.
+    state: Vec<(&'static str, String)>,
+    /// The cycles that a launch may take, if the kernel pauses.
+    fuel: Option<u32>,
 }
 
 struct Emitter<'p> {
@@ -55,16 +59,22 @@ struct Emitter<'p> {
     taken: i64,
 }
 
-/// The variables that every pause saves, with their types.
-fn state(plan: &Plan) -> Vec<(&'static str, String)> {
-    let passes = (1..=plan.loops()).map(|n| ("u64", format!("passes{n}")));
-    let doubled = plan.buffers.iter().enumerate().filter(|(_, each)| each.is_doubled);
-    passes.chain(doubled.map(|(n, _)| ("int", format!("half{n}")))).collect()
+impl Body {
+    fn new(plan: &Plan, device: &Device, lanes: Option<&Lanes>) -> Self {
+        let waves = lanes.map_or(1.0, |lanes| plan.waves(lanes.count, device));
+        // So little that a warp's counts of one launch add up in 32 bits.
+        let fuel = (f64::from(device.pause_cycles.min(1 << 30)) / waves).max(1.0);
+        let pauses = plan.loops() > 0 && plan::most_cycles(&plan.steps, plan, device) > fuel;
+        let doubled = plan.buffers.iter().enumerate().filter(|(_, each)| each.is_doubled);
+        let state = doubled.map(|(n, _)| ("int", format!("half{n}"))).collect();
+        let text = Text { depth: 1, ..Text::default() };
+        Self { text, counts: Vec::new(), saved: 0, state, fuel: pauses.then_some(fuel as u32) }
+    }
 }
 
 /// All the variables that a pause saves at this position.
-fn saved(plan: &Plan, position: usize) -> Vec<String> {
-    let mut names: Vec<_> = state(plan).into_iter().map(|(_, name)| name).collect();
+fn saved(plan: &Plan, body: &Body, position: usize) -> Vec<String> {
+    let mut names: Vec<_> = body.state.iter().map(|(_, name)| name.clone()).collect();
     for (number, buffer) in plan.buffers.iter().enumerate() {
         match (buffer.holder, buffer.home) {
             _ if !buffer.lifetime.as_ref().is_some_and(|life| life.contains(&position)) => {}
@@ -107,7 +117,7 @@ impl Emitter<'_> {
             }
             Step::Barrier(_) => self.body.text.line("block_barrier();"),
             Step::If { test, arms } => self.branch(*test, arms, step.loops() > 0),
-            Step::While { test, limit, body, lifetime } => {
+            Step::While { test, limit, body, lifetime, .. } => {
                 self.repeat(*test, *limit, body, *lifetime.start())
             }
         }
@@ -136,7 +146,8 @@ impl Emitter<'_> {
         let (number, [entries, passes, stops]) =
             (self.loops, [0, 1, 2].map(|n| format!("count{}", self.body.counts.len() + n)));
         self.body.counts.extend([false, false, true]);
-        let saved = saved(self.plan, position);
+        self.body.state.extend(limit.map(|_| ("u64", format!("passes{number}"))));
+        let saved = saved(self.plan, &self.body, position);
         self.body.saved = self.body.saved.max(saved.len());
         let each = |verb: &str| {
             saved
@@ -150,9 +161,12 @@ impl Emitter<'_> {
             .min(self.device.pause_cycles.into())
             .max(1.0) as u32;
 
-        let text = &mut self.body.text;
-        text.line(format!("if (!resume) {entries}++, passes{number} = 0;"));
-        text.line(format!("if (resume == {number}) {{ {}resume = 0; }}", each("restore")));
+        let (pauses, text) = (self.body.fuel.is_some(), &mut self.body.text);
+        let restart = limit.map_or(String::new(), |_| format!(", passes{number} = 0"));
+        text.line(format!("if (!resume) {entries}++{restart};"));
+        if pauses {
+            text.line(format!("if (resume == {number}) {{ {}resume = 0; }}", each("restore")));
+        }
         text.open("for (;;)");
         text.open(if has_inner { "if (!resume)" } else { "" });
         text.line(format!(
@@ -161,12 +175,18 @@ impl Emitter<'_> {
         if let Some(limit) = limit {
             text.line(format!("if (passes{number} == {limit}ull) {{ {stops} |= 1; break; }}"));
         }
-        text.open("if (fuel <= 0)");
-        text.line(if self.plan.is_serial() { "" } else { "block_barrier();" });
-        text.line(format!("if (!thread) {{ {}}}", each("save")));
-        text.line(format!("resume = {number}; goto leave;"));
-        text.close();
-        text.line(format!("fuel -= {cycles}, passes{number}++, {passes}++;"));
+        if pauses {
+            text.open("if (fuel <= 0)");
+            text.line(if self.plan.is_serial() { "" } else { "block_barrier();" });
+            text.line(format!("if (!thread) {{ {}}}", each("save")));
+            text.line(format!("resume = {number}; goto leave;"));
+            text.close();
+            text.line(format!("fuel -= {cycles};"));
+        }
+        text.line(format!(
+            "{passes}++{};",
+            limit.map_or(String::new(), |_| format!(", passes{number}++"))
+        ));
         text.close();
         self.steps(body);
         self.body.text.close();
@@ -174,12 +194,15 @@ impl Emitter<'_> {
 }
 
 pub fn kernel(plan: &Plan, device: &Device, lanes: Option<&Lanes>) -> Kernel {
-    let mut emitter = Emitter { plan, device, body: Body::default(), loops: 0, taken: 0 };
-    emitter.body.text.depth = 1;
-    emitter.steps(&plan.steps);
+    let body = Body::new(plan, device, lanes);
+    let mut emitter = Emitter { plan, device, body, loops: 0, taken: 0 };
+    match plan.meeting {
+        Meeting::Launch => emitter.launches(),
+        _ => emitter.steps(&plan.steps),
+    }
     let frame = match lanes {
         Some(lanes) => frame::of_lanes(plan, &emitter.body, device, lanes),
-        None => frame::single(plan, &emitter.body, device),
+        None => frame::single(plan, &emitter.body),
     };
     Kernel {
         source: frame.source,
@@ -189,7 +212,9 @@ pub fn kernel(plan: &Plan, device: &Device, lanes: Option<&Lanes>) -> Kernel {
         scratch_bytes: frame.scratch_bytes as u64,
         layout: plan.layout,
         meeting: plan.meeting,
-        pauses: plan.loops() > 0,
+        launches: plan.launches().count() as u32,
+        pauses: emitter.body.fuel.is_some(),
+        rows: frame.rows,
         counts: emitter.body.counts.len(),
         cycles: plan.cycles,
         separate_cycles: plan.separate_cycles,

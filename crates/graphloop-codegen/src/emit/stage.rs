@@ -2,12 +2,15 @@
 
 use super::Text;
 use crate::ir::{Combine, Dtype, Index};
+use crate::plan::tiles::{COLUMN, TERM, Tiling};
 use crate::plan::*;
 
 /// Loops are unrolled up to about this many instructions.
 const UNROLLED: i64 = 160;
 /// A serial loop up to this long is unrolled in any case, so that its arrays can be registers.
 const IN_REGISTERS: i64 = 32;
+/// How many loads a thread makes ahead, for a batch of rounds.
+const MOST_FETCHED: usize = 16;
 
 /// The type of a value in a register.
 pub fn register_type(dtype: Dtype) -> &'static str {
@@ -118,11 +121,13 @@ fn close_reduction(text: &mut Text, stage: &Stage, opened: usize, value: usize) 
     }
 }
 
-fn lines(text: &mut Text, stage: &Stage, plan: &Plan) {
+/// The loads at the lines `fetched` have been made.
+fn lines(text: &mut Text, stage: &Stage, plan: &Plan, fetched: &[usize]) {
     for (number, (dtype, line)) in (FIRST_LINE..).zip(&stage.lines) {
         let value = match line {
             Line::Constant(bits) => constant(*dtype, *bits),
             Line::Position(index) => format!("to_{}({index})", dtype.name()),
+            Line::Load(_) if fetched.contains(&number) => format!("fetched{number}[round]"),
             Line::Load(load) => element(&stage.loads[*load], stage, plan, false),
             Line::Choose(index, [a, b]) => format!("{index} < 0 ? v{a} : v{b}"),
             Line::Map(map, operands) => {
@@ -162,13 +167,48 @@ fn store(stage: &Stage, plan: &Plan) -> String {
     }
 }
 
+/// The lines that load from global memory, at places that are known before the stage's work begins.
+fn early_loads(stage: &Stage, plan: &Plan) -> Vec<usize> {
+    let is_early = |load: &Touch| {
+        let is_far =
+            matches!(plan.buffers[load.buffer].home, Home::Argument { .. } | Home::Global(_));
+        let lines = FIRST_LINE..FIRST_LINE + stage.lines.len();
+        let has = |variable| load.index.iter().any(|index| index.has(variable));
+        is_far && has(ELEMENT) && !lines.into_iter().any(has)
+    };
+    let early = (FIRST_LINE..).zip(&stage.lines).filter_map(|(number, (_, line))| {
+        matches!(line, Line::Load(load) if is_early(&stage.loads[*load])).then_some(number)
+    });
+    early.take(MOST_FETCHED).collect()
+}
+
+fn tiled(text: &mut Text, stage: &Stage, tiling: &Tiling, plan: &Plan, count: &str) {
+    let Tiling { rows, columns, terms, together, shares, .. } = tiling;
+    let at = |touch: &Touch, writes| {
+        element(&Touch { index: tiling.index(stage, touch), ..touch.clone() }, stage, plan, writes)
+    };
+    let [left, right] = tiling.factors.map(|load| at(&stage.loads[load], false));
+    let ([down, across], along) =
+        (tiling.fragments(), [0, 1].map(|side| tiling.is_along_terms(stage, side, plan)));
+    text.line(format!(
+        "tiled_product<{rows}, {columns}, {terms}, {down}, {across}, {together}, {shares}, {}, {}>({count} / {columns},",
+        along[0], along[1]
+    ));
+    text.line(format!(" [&](int k{ELEMENT}, int k{TERM}) {{ return &{left}; }},"));
+    text.line(format!(" [&](int k{COLUMN}, int k{TERM}) {{ return &{right}; }},"));
+    text.line(format!(
+        " [&](int k{ELEMENT}, int k{COLUMN}, f32 sum) {{ {} = sum; }});",
+        at(&stage.store, true)
+    ));
+}
+
 /// Stages between two barriers can run side by side, in different warps. `taken` counts the threads,
 /// from the last one down, that earlier ones have.
 pub fn emit(text: &mut Text, stage: &Stage, plan: &Plan, taken: &mut i64) {
     let target = stage.store.buffer;
     if stage.holder == Holder::Thread {
-        text.open("");
-        lines(text, stage, plan);
+        text.open(if stage.is_confined { "if (!k0)" } else { "" });
+        lines(text, stage, plan, &[]);
         // Lanes may differ in the sign of a zero or a NaN, and all threads must take one path.
         let may_differ = stage.lanes > 1 && plan.buffers[target].dtype.is_float();
         text.line(format!(
@@ -178,7 +218,7 @@ pub fn emit(text: &mut Text, stage: &Stage, plan: &Plan, taken: &mut i64) {
         ));
         return text.close();
     }
-    let (threads, lanes, chunk) = (i64::from(plan.layout.threads), stage.lanes, stage.per_block());
+    let chunk = stage.per_block();
     let is_even =
         stage.holder == Holder::Block || chunk * i64::from(plan.layout.blocks) == stage.elements;
     let count = if is_even {
@@ -186,13 +226,32 @@ pub fn emit(text: &mut Text, stage: &Stage, plan: &Plan, taken: &mut i64) {
     } else {
         format!("clamp({} - k0 * {chunk}, 0, {chunk})", stage.elements)
     };
-    // The compiler cannot move a load above a store, so the stores of a batch of rounds come last.
-    let rounds = ceil_div(chunk * lanes, threads);
-    let batch = if stage.write == Write::Whole {
-        rounds.min((UNROLLED / weight(&stage.lines)).clamp(1, 4))
-    } else {
-        1
+    match &stage.tiling {
+        Some(tiling) => tiled(text, stage, tiling, plan, &count),
+        None => rounds(text, stage, plan, &count, taken),
+    }
+    if plan.buffers[target].is_doubled {
+        text.line(format!("half{target} = {} - half{target};", plan.buffers[target].half_bytes()));
+    }
+}
+
+/// The block's threads take `count` elements in rounds.
+fn rounds(text: &mut Text, stage: &Stage, plan: &Plan, count: &str, taken: &mut i64) {
+    let (threads, lanes, chunk) = (i64::from(plan.layout.threads), stage.lanes, stage.per_block());
+    let (target, rounds) = (stage.store.buffer, ceil_div(chunk * lanes, threads));
+    // The compiler moves no load above a store or a branch. So a batch of rounds begins with its loads
+    // from global memory, which are then under way together, and ends with its stores.
+    let is_whole = stage.write == Write::Whole;
+    let fetches = is_whole && lanes == 1 && rounds > 1 && !plan.is_serial();
+    let fetched = if fetches { early_loads(stage, plan) } else { Vec::new() };
+    let batch = match fetched.len() {
+        0 if is_whole => (UNROLLED / weight(&stage.lines)).clamp(1, 4),
+        0 => 1,
+        loads => {
+            (4 * UNROLLED / weight(&stage.lines)).clamp(1, (MOST_FETCHED / loads).min(8) as i64)
+        }
     };
+    let batch = ceil_div(rounds, ceil_div(rounds, batch));
     let (dtype, each) = (register_type(plan.buffers[target].dtype), threads / lanes);
     // No element of a stage with lanes has to fall to any one thread.
     *taken += if lanes > 1 && rounds == 1 { ceil_div(chunk * lanes, WARP) * WARP } else { 0 };
@@ -213,6 +272,14 @@ pub fn emit(text: &mut Text, stage: &Stage, plan: &Plan, taken: &mut i64) {
     text.open(format!("for (int first = 0; first < {rounds}; first += {batch})"));
     text.line(format!("const int count = {count};"));
     text.line(format!("{dtype} made[{batch}];"));
+    for number in &fetched {
+        let (dtype, Line::Load(load)) = stage.line(*number) else { continue };
+        text.line(format!("{} fetched{number}[{batch}];", dtype.name()));
+        open_batch(text);
+        let load = element(&stage.loads[*load], stage, plan, false);
+        text.line(format!("if (const int k1 = own; own < count) fetched{number}[round] = {load};"));
+        text.close();
+    }
     open_batch(text);
     // A warp exchanges values as a whole, so its spare lanes repeat the last element.
     let leader = if lanes == 1 { "own".into() } else { format!("(own & -{})", WARP / lanes) };
@@ -222,7 +289,7 @@ pub fn emit(text: &mut Text, stage: &Stage, plan: &Plan, taken: &mut i64) {
     } else {
         "const int k1 = minimum(own, count - 1);"
     });
-    lines(text, stage, plan);
+    lines(text, stage, plan, &fetched);
     text.line(format!("made[round] = v{};", stage.result));
     if batch > 1 {
         text.close();
@@ -233,7 +300,4 @@ pub fn emit(text: &mut Text, stage: &Stage, plan: &Plan, taken: &mut i64) {
     }
     text.line(format!("if (own < count && !(thread & {})) {}", lanes - 1, store(stage, plan)));
     (0..3).for_each(|_| text.close());
-    if plan.buffers[target].is_doubled {
-        text.line(format!("half{target} = {} - half{target};", plan.buffers[target].half_bytes()));
-    }
 }

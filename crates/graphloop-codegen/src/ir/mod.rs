@@ -4,8 +4,9 @@ mod index;
 mod ops;
 mod parse;
 mod tokens;
+mod trips;
 
-pub use index::Index;
+pub use index::{Index, gcd};
 pub use ops::{Combine, Dtype, Map};
 pub use parse::parse;
 

@@ -8,6 +8,9 @@ const PADS: [i64; 6] = [0, 1, 2, 4, 8, 16];
 
 /// In how many turns shared memory serves a load by the first warp of a stage.
 pub fn turns(stage: &Stage, load: &Touch, buffer: &Buffer) -> f64 {
+    if stage.tiling.is_some() {
+        return 1.0;
+    }
     let (offset, bytes) = (Index::dot(&load.index, &buffer.strides), buffer.dtype.bytes());
     let word_of = |thread: i64| {
         let value = |variable| match variable {

@@ -27,16 +27,28 @@ pub fn insert(plan: &mut Plan, device: &Device) {
         is_cluster,
         has_inserted: false,
     };
+    let before = meetings(&mut plan.steps);
     inserter.walk(&mut plan.steps, &mut State::new());
-    let mut meets = false;
-    each_step(&mut plan.steps, &mut |step| meets |= matches!(step, Step::Barrier(Reach::Grid)));
-    plan.meeting = if !meets {
+    let after = meetings(&mut plan.steps);
+    debug_assert!(
+        !device.is_ordinary || before == after,
+        "shared memory does not outlive a launch"
+    );
+    plan.meeting = if device.is_ordinary {
+        Meeting::Launch
+    } else if after == 0 {
         Meeting::Never
     } else if is_cluster {
         Meeting::Cluster
     } else {
         Meeting::Grid
     };
+}
+
+fn meetings(steps: &mut [Step]) -> usize {
+    let mut count = 0;
+    each_step(steps, &mut |step| count += usize::from(matches!(step, Step::Barrier(Reach::Grid))));
+    count
 }
 
 struct Inserter<'p> {

@@ -25,11 +25,12 @@ const RELEASE: f64 = 600.0;
 const GRID_BARRIER: f64 = 1400.0;
 /// From the end of one kernel of a graph to the end of the next, if that has next to no work.
 const LAUNCH: f64 = 2400.0;
-/// What a call from Python costs.
-pub const CALL: f64 = 100_000.0;
-/// How many times fewer instructions a tiled product takes than a plain one. Tensor cores, which
-/// take 16-bit floats, gain as much again.
+/// How many times fewer instructions a library's product takes than a plain one, and the same for
+/// 16-bit floats, which tensor cores take.
 const TILING: f64 = 4.0;
+const TENSOR_CORES: f64 = 64.0;
+/// The threads that a processor holds, at the registers that a generated kernel tends to have.
+const RESIDENT: u32 = 1536;
 /// The same for any other tuned reduction.
 const TUNING: f64 = 1.5;
 
@@ -98,6 +99,9 @@ fn per_element(stage: &Stage, plan: &Plan, device: &Device) -> (f64, f64) {
 }
 
 fn stage_cycles(stage: &Stage, plan: &Plan, device: &Device) -> f64 {
+    if let Some(tiling) = &stage.tiling {
+        return tiled_cycles(stage, tiling, plan, device);
+    }
     let (instructions, waits) = per_element(stage, plan, device);
     let threads = i64::from(plan.layout.threads);
     let busy =
@@ -113,7 +117,39 @@ fn stage_cycles(stage: &Stage, plan: &Plan, device: &Device) -> f64 {
             if matches!(stage.write, Write::Scatter { is_unique: false, .. }) { 4 } else { 1 };
         if matches!(buffer.home, Home::Nowhere | Home::Shared(_)) { 0 } else { bytes * atomics }
     });
-    latency.max(issue).max(waits + traffic.sum::<i64>() as f64 / BYTES)
+    let traffic = traffic.sum::<i64>() as f64 / BYTES;
+    // Only an ordinary kernel has several blocks for each processor.
+    let working = match stage.holder {
+        Holder::Spread(chunk) => ceil_div(stage.elements, chunk) as u32,
+        _ if stage.is_confined => 1,
+        _ => plan.layout.blocks,
+    };
+    let blocks = f64::from(working.div_ceil(device.processors));
+    let by_memory = device.shared_bytes / plan.shared_bytes.max(1) as u32;
+    let waves =
+        (blocks / f64::from((RESIDENT / plan.layout.threads).min(by_memory).max(1))).max(1.0);
+    (waves * latency).max(blocks * issue).max(waits + blocks * traffic)
+}
+
+fn tiled_cycles(stage: &Stage, tiling: &tiles::Tiling, plan: &Plan, device: &Device) -> f64 {
+    let ([down, across], steps) = (tiling.fragments(), ceil_div(tiling.terms, tiles::SIDE));
+    let sides = [tiling.rows, tiling.columns];
+    let [tall, wide] = sides.map(|side| ceil_div(side, tiles::SIDE));
+    let (mut instructions, mut wait, mut bytes) = ((4 * down * across) as f64, SHARED_LOAD, 0);
+    for (side, (loads, repeats)) in [(2 * down, wide), (across, tall)].into_iter().enumerate() {
+        let is_along = tiling.is_along_terms(stage, side, plan);
+        instructions += loads as f64 * if is_along { 4.0 * ISSUE } else { 16.0 * ISSUE };
+        let load = &stage.loads[tiling.factors[side]];
+        if load.reach == Reach::Grid || !matches!(plan.buffers[load.buffer].home, Home::Shared(_)) {
+            (wait, bytes) = (2.0 * GLOBAL_LOAD, bytes + 2 * repeats * sides[side] * tiling.terms);
+        }
+    }
+    let rounds = ceil_div(tall * wide, tiling.together) as f64;
+    let trips = ceil_div(steps, 2 * tiling.shares) as f64;
+    let adding = 4.0 * BLOCK_BARRIER + (tiling.workspace_bytes() / 64) as f64;
+    let work = ((tall * wide * steps) as f64 * instructions / ISSUE).max(bytes as f64 / BYTES);
+    let waves = f64::from(plan.layout.blocks.div_ceil(device.processors));
+    waves * (rounds * (adding + wait) + work.max(rounds * (trips - 1.0) * wait))
 }
 
 /// What the stage would add to a graph of separate kernels that each had the whole device.
@@ -132,7 +168,7 @@ fn separate_cycles(stage: &Stage, plan: &Plan, device: &Device) -> f64 {
         (false, ..) => 1.0,
         (_, false, _) => TUNING,
         (_, _, false) => TILING,
-        _ => TILING * TILING,
+        _ => TENSOR_CORES,
     };
     let issue = instructions / WARP as f64 / ISSUE / gain;
     let bytes = stage.touches().map(|touch| {
@@ -176,6 +212,7 @@ fn step_cycles(step: &Step, plan: &Plan, device: &Device) -> f64 {
         Step::Barrier(Reach::Grid) if plan.meeting == Meeting::Cluster => {
             CLUSTER_BARRIER + if plan.meets_in_shared_memory() { 0.0 } else { RELEASE }
         }
+        Step::Barrier(Reach::Grid) if plan.meeting == Meeting::Launch => LAUNCH,
         Step::Barrier(Reach::Grid) => GRID_BARRIER + 2.0 * block + f64::from(plan.layout.blocks),
         Step::Barrier(_) => block,
         Step::While { .. } | Step::If { .. } => 8.0 * LATENCY,
@@ -185,6 +222,21 @@ fn step_cycles(step: &Step, plan: &Plan, device: &Device) -> f64 {
 /// Of one pass of a loop, without the loops inside it.
 pub fn pass_cycles(body: &[Step], plan: &Plan, device: &Device) -> f64 {
     8.0 * LATENCY + total(body, 0.0, &|step| step_cycles(step, plan, device))
+}
+
+/// If every loop makes all the passes that it can, and every branch takes both arms.
+pub fn most_cycles(steps: &[Step], plan: &Plan, device: &Device) -> f64 {
+    let each = steps.iter().map(|step| {
+        let inner = step.regions().iter().map(|region| most_cycles(region, plan, device));
+        let once = step_cycles(step, plan, device) + inner.sum::<f64>();
+        match step {
+            Step::While { most_passes, .. } => {
+                most_passes.map_or(f64::INFINITY, |n| n.max(1) as f64 * once)
+            }
+            _ => once,
+        }
+    });
+    each.sum()
 }
 
 pub fn cycles(plan: &Plan, device: &Device) -> f64 {

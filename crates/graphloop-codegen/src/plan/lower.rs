@@ -130,10 +130,12 @@ impl Lowering<'_> {
                     let targets = [vec![self.plain_buffer(*test)], self.phis(carried)].concat();
                     let firsts = targets.iter().zip([test].into_iter().chain(initial));
                     steps.extend(firsts.map(|(target, value)| self.compute(*target, *value)));
+                    let counted = self.program.most_passes(carried, initial, &body.yields);
                     let body = self.region(body, &targets);
                     steps.push(Step::While {
                         test: targets[0],
                         limit: *limit,
+                        most_passes: counted.into_iter().chain(*limit).min(),
                         body,
                         lifetime: 0..=0,
                     });
@@ -362,7 +364,18 @@ impl Builder {
         let (holder, lanes, own) = (self.holder, self.lanes, place(&self.shape, self.holder));
         let store = Touch { buffer: target, index, reach: Reach::Grid, times: 1 };
         let (elements, lines, loads) = (elements(&self.shape), self.lines, self.loads);
-        let mut stage = Stage { elements, holder, lanes, lines, loads, result, store, write };
+        let mut stage = Stage {
+            elements,
+            holder,
+            lanes,
+            lines,
+            loads,
+            result,
+            store,
+            write,
+            is_confined: false,
+            tiling: None,
+        };
         let block = block_in(&stage, blocks);
         for touch in stage.loads.iter_mut().chain([&mut stage.store]) {
             let buffer = &buffers[touch.buffer];

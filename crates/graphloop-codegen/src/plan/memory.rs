@@ -68,6 +68,7 @@ impl Arena {
 #[derive(Clone, Default)]
 struct Usage {
     weight: f64,
+    /// Whether another block touches it, or one of another launch.
     crosses_blocks: bool,
     /// Whether another block reads its elements many times over, which wants a cache.
     is_reread: bool,
@@ -103,6 +104,18 @@ pub fn assign(plan: &mut Plan, device: &Device) {
         usage[stage.store.buffer].is_scattered |= stage.write != Write::Whole;
         usage[stage.store.buffer].is_written_in_loop |= depth > 0;
     }
+    let ends = (1..).zip(&plan.steps).filter(|(_, step)| matches!(step, Step::Barrier(_)));
+    let ends: Vec<usize> = ends.map(|(position, _)| position).collect();
+    // The launches that a lifetime reaches into. Only an ordinary kernel has barriers by now.
+    let launches = |life: &RangeInclusive<usize>| {
+        let [first, last] =
+            [life.start(), life.end()].map(|at| ends.partition_point(|end| end < at));
+        first..=last
+    };
+    for (buffer, usage) in plan.buffers.iter().zip(&mut usage) {
+        usage.crosses_blocks |=
+            buffer.lifetime.as_ref().is_some_and(|life| launches(life).count() > 1);
+    }
     if !plan.is_serial() {
         pad(plan, &usage);
     }
@@ -125,6 +138,12 @@ pub fn assign(plan: &mut Plan, device: &Device) {
 
     let (mut shared, limit, blocks) =
         (Arena::default(), i64::from(device.shared_bytes), plan.layout.blocks);
+    let tilings = stages(&plan.steps).into_iter().filter_map(|(stage, _)| stage.tiling.as_ref());
+    shared.take(
+        tilings.map(tiles::Tiling::workspace_bytes).max().unwrap_or(0),
+        0..=usize::MAX,
+        limit,
+    );
     let is_near =
         |usage: &Usage| !usage.crosses_blocks || (blocks <= device.cluster && !usage.is_reread);
     let near = waiting.iter().filter(|(_, usage)| is_near(usage));
@@ -140,7 +159,9 @@ pub fn assign(plan: &mut Plan, device: &Device) {
         > SPARE_GLOBAL_BYTES;
     for (buffer, _) in waiting {
         let bytes = buffer.global_bytes(blocks) << u8::from(buffer.is_doubled);
-        buffer.home = Home::Global(global.take(bytes, time(buffer, reuses), i64::MAX).unwrap_or(0));
+        let time = time(buffer, reuses);
+        let time = if device.is_ordinary { launches(&time) } else { time };
+        buffer.home = Home::Global(global.take(bytes, time, i64::MAX).unwrap_or(0));
     }
     (plan.shared_bytes, plan.global_bytes) = (shared.size, global.size);
 }

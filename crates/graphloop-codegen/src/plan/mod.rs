@@ -3,6 +3,7 @@
 mod banks;
 mod barriers;
 mod coalesce;
+mod confine;
 mod cost;
 mod fuse;
 mod lower;
@@ -10,9 +11,10 @@ mod memory;
 mod order;
 mod split;
 mod steps;
+pub mod tiles;
 mod windows;
 
-pub use cost::pass_cycles;
+pub use cost::{most_cycles, pass_cycles};
 pub use steps::*;
 
 use crate::ir::Program;
@@ -41,8 +43,7 @@ fn check_size(program: &Program) -> Result<(), Error> {
 
 /// For one of many lanes, each of which gets a thread or a block.
 pub fn best_of_lanes(program: &Program, device: &Device, lanes: u32) -> Result<Plan, Error> {
-    let alone = best(program, &Device { layout: None, ..device.clone() })?;
-    let separate_cycles = f64::from(lanes) * (alone.cycles.min(alone.separate_cycles) + cost::CALL);
+    check_size(program)?;
     let sizes = device.layout.map_or(vec![1, 32, 128, 512], |layout| vec![layout.threads]);
     let plans = sizes.into_iter().map(|threads| {
         let plan = plan(program, Layout { blocks: 1, threads, replicated: 0 }, device)?;
@@ -56,10 +57,10 @@ pub fn best_of_lanes(program: &Program, device: &Device, lanes: u32) -> Result<P
             1.5
         };
         let cycles = margin * plan.cycles * plan.waves(lanes, device);
-        Ok(Plan { cycles, separate_cycles, ..plan })
+        Ok(Plan { cycles, ..plan })
     });
     let plans = plans.collect::<Result<Vec<_>, _>>()?;
-    Ok(plans.into_iter().min_by(|a, b| a.cycles.total_cmp(&b.cycles)).unwrap_or(alone))
+    Ok(plans.into_iter().min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("there are sizes"))
 }
 
 pub fn best(program: &Program, device: &Device) -> Result<Plan, Error> {
@@ -84,6 +85,16 @@ fn search(program: &Program, device: &Device) -> Result<Plan, Error> {
         let layout = Layout { threads, ..best.layout };
         keep_better(&mut best, program, layout, device);
     }
+    // Smaller shares of a large tensor stay in the caches from stage to stage, which the estimates
+    // do not know. So these win a tie.
+    let largest = best.stages().iter().map(|(stage, _)| stage.elements).max().unwrap_or(0);
+    let (mut blocks, least) = (4 * device.processors, best.cycles);
+    while device.is_ordinary && i64::from(blocks) * GRAIN <= largest {
+        let rival = plan(program, Layout { blocks, threads: 256, replicated: 1 }, device);
+        best =
+            rival.ok().filter(|rival| rival.cycles < 1.1 * least.min(best.cycles)).unwrap_or(best);
+        blocks *= 2;
+    }
     Ok(best)
 }
 
@@ -96,15 +107,19 @@ fn keep_better(best: &mut Plan, program: &Program, layout: Layout, device: &Devi
 }
 
 fn plan(program: &Program, layout: Layout, device: &Device) -> Result<Plan, Error> {
-    let (program, pinned) = split::reductions(program, layout);
+    let (program, pinned) = split::reductions(program, layout, device);
     let fusion = fuse::decide(&program, &pinned);
     let mut plan = lower::stages(&program, &fusion, &pinned, layout);
     if plan.stages().len() > MAX_STAGES {
         return Err(Error::TooLarge(MAX_STAGES, "stages"));
     }
     coalesce::copies(&mut plan);
+    if device.is_ordinary {
+        confine::scalars(&mut plan);
+    }
+    tiles::find(&mut plan, device);
     windows::before_stages(&mut plan, device);
-    order::by_barriers(&mut plan);
+    order::by_barriers(&mut plan, device);
     memory::assign(&mut plan, device);
     if !plan.is_serial() {
         windows::before_loops(&mut plan, device);

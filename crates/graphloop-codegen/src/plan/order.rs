@@ -7,16 +7,17 @@ use super::*;
 /// How many of the grid's barriers lie before a stage, and then how many of the block's.
 type Level = (u32, u32);
 
-pub fn by_barriers(plan: &mut Plan) {
-    sort(&mut plan.steps);
+/// An ordinary kernel gets the grid's barriers here, since they decide what can be in shared memory.
+pub fn by_barriers(plan: &mut Plan, device: &Device) {
+    sort(&mut plan.steps, device.is_ordinary);
 }
 
-fn sort(steps: &mut Vec<Step>) {
+fn sort(steps: &mut Vec<Step>, adds_barriers: bool) {
     // Each buffer's touches since it was last written, that write included.
     let mut earlier: HashMap<usize, Vec<(Level, Reach, bool)>> = HashMap::new();
     let (mut keyed, mut run) = (Vec::new(), 0);
     for mut step in std::mem::take(steps) {
-        step.regions_mut().iter_mut().for_each(sort);
+        step.regions_mut().iter_mut().for_each(|region| sort(region, adds_barriers));
         let Step::Stage(stage) = &step else {
             keyed.push(((run + 1, (0, 0)), step));
             run += 2;
@@ -44,5 +45,11 @@ fn sort(steps: &mut Vec<Step>) {
         keyed.push(((run, level), step));
     }
     keyed.sort_by_key(|(key, _)| *key);
-    steps.extend(keyed.into_iter().map(|(_, step)| step));
+    let mut passed = 0;
+    for ((_, (grid, _)), step) in keyed {
+        if adds_barriers && grid > std::mem::replace(&mut passed, grid) {
+            steps.push(Step::Barrier(Reach::Grid));
+        }
+        steps.push(step);
+    }
 }

@@ -3,9 +3,9 @@
 
 use std::collections::HashMap;
 
-use super::{GRAIN, WARP, ceil_div, chunk};
-use crate::Layout;
+use super::{GRAIN, WARP, ceil_div, chunk, tiles};
 use crate::ir::{Access, Index, Item, Node, Op, Program, Split, Value, elements};
+use crate::{Device, Layout};
 
 /// The values that must be stored and spread, each with its chunk.
 pub type Pinned = HashMap<Value, i64>;
@@ -14,14 +14,15 @@ struct Splitter<'p> {
     original: &'p Program,
     program: Program,
     layout: Layout,
+    device: &'p Device,
     pinned: Pinned,
     /// The new values that go ahead of the one in hand.
     made: Vec<Value>,
 }
 
-pub fn reductions(original: &Program, layout: Layout) -> (Program, Pinned) {
+pub fn reductions(original: &Program, layout: Layout, device: &Device) -> (Program, Pinned) {
     let (program, pinned, made) = (original.clone(), Pinned::new(), Vec::new());
-    let mut splitter = Splitter { original, program, layout, pinned, made };
+    let mut splitter = Splitter { original, program, layout, device, pinned, made };
     let mut body = std::mem::take(&mut splitter.program.body);
     splitter.items(&mut body);
     (Program { body, ..splitter.program }, splitter.pinned)
@@ -36,7 +37,7 @@ impl Splitter<'_> {
         for mut item in std::mem::take(items) {
             match &mut item {
                 Item::Node(value) => {
-                    if let Some(op) = self.by_columns(*value).or_else(|| self.in_parts(*value)) {
+                    if let Some(op) = self.reshaped(*value) {
                         self.program.nodes[*value].op = op;
                     }
                     items.extend(self.made.drain(..).map(Item::Node));
@@ -54,24 +55,45 @@ impl Splitter<'_> {
         self.made[self.made.len() - 1]
     }
 
-    /// A few rows times a wide matrix. Each block then needs only its own columns of the matrix.
-    fn by_columns(&mut self, value: Value) -> Option<Op> {
+    fn reshaped(&mut self, value: Value) -> Option<Op> {
+        let (shape, blocks) = (&self.original.nodes[value].shape, i64::from(self.layout.blocks));
+        if !tiles::suits(self.original, value, self.layout, self.device) {
+            return self
+                .is_wide(value)
+                .then(|| self.by_columns(value))
+                .or_else(|| self.in_parts(value));
+        }
+        // Each block reads all of the smaller factor.
+        let op = (shape[0] < shape[1]).then(|| self.by_columns(value));
+        let product = if op.is_some() { self.made[self.made.len() - 1] } else { value };
+        let shape = &self.program.nodes[product].shape;
+        self.pinned.insert(product, ceil_div(shape[0], blocks) * shape[1]);
+        op
+    }
+
+    /// Whether it is like a few rows times a wide matrix.
+    fn is_wide(&self, value: Value) -> bool {
         let (node, grid) = (&self.original.nodes[value], i64::from(self.layout.blocks));
+        let (&[rows, columns], &[extent]) = (&node.shape[..], self.original.reduced(node)) else {
+            return false;
+        };
+        let is_flat = rows > 1 && 2 * rows <= grid && 2 * columns > grid;
+        is_flat && columns * extent > 4 * GRAIN && extent < 8 * rows * columns
+    }
+
+    /// For a matrix of sums. Each block then needs only its own columns of the second factor.
+    fn by_columns(&mut self, value: Value) -> Op {
+        let node = &self.original.nodes[value];
         let (&Op::Reduce(combine, source, _), &[rows, columns], &[extent]) =
             (&node.op, &node.shape[..], self.original.reduced(node))
         else {
-            return None;
+            unreachable!("it is a matrix of sums");
         };
-        let is_wide =
-            rows > 1 && 2 * rows <= grid && 2 * columns > grid && columns * extent > 4 * GRAIN;
-        if !is_wide || extent >= 8 * rows * columns {
-            return None;
-        }
         let index = [Index::var(1, rows), Index::var(0, columns), Index::var(2, extent)];
         let terms = self.add(value, &[&[columns, rows, extent]], view(source, &[&index]));
         let transposed = self.add(value, &[&[columns, rows]], Op::Reduce(combine, terms, None));
         self.pinned.insert(transposed, chunk(&[columns, rows], self.layout.blocks, 0.0));
-        Some(view(transposed, &[&[Index::var(1, columns), Index::var(0, rows)]]))
+        view(transposed, &[&[Index::var(1, columns), Index::var(0, rows)]])
     }
 
     /// Whether the terms look like the rows of a tensor, rather than columns or those of a product.

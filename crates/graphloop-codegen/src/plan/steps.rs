@@ -193,6 +193,10 @@ pub struct Stage {
     pub result: usize,
     pub store: Touch,
     pub write: Write,
+    /// Whether only the first block computes this scalar.
+    pub is_confined: bool,
+    /// If it is a product for the tensor cores.
+    pub tiling: Option<super::tiles::Tiling>,
 }
 
 impl Stage {
@@ -217,6 +221,8 @@ pub enum Step {
     While {
         test: usize,
         limit: Option<u64>,
+        /// It is certain to make no more passes than this.
+        most_passes: Option<u64>,
         body: Vec<Step>,
         lifetime: RangeInclusive<usize>,
     },
@@ -302,6 +308,12 @@ impl Plan {
         self.stages()
             .iter()
             .all(|(stage, _)| stage.store.reach < Reach::Grid && stage.touches().all(is_shared))
+    }
+
+    /// The steps of each launch.
+    pub fn launches(&self) -> impl Iterator<Item = &[Step]> {
+        let is_cut = self.meeting == Meeting::Launch;
+        self.steps.split(move |step| is_cut && matches!(step, Step::Barrier(Reach::Grid)))
     }
 
     pub fn stages(&self) -> Vec<(&Stage, i32)> {

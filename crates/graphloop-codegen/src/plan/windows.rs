@@ -69,7 +69,8 @@ fn in_region(steps: &mut Vec<Step>, plan: &mut Plan, most_bytes: i64) {
     let mut filled: BTreeMap<Window, usize> = BTreeMap::new();
     for mut step in std::mem::take(steps) {
         step.regions_mut().iter_mut().for_each(|region| in_region(region, plan, most_bytes));
-        if let Step::Stage(stage) = &mut step {
+        // A tile reads each element once.
+        if let Step::Stage(stage @ Stage { tiling: None, .. }) = &mut step {
             for at in 0..stage.loads.len() {
                 let load = &stage.loads[at];
                 if load.reach < Reach::Grid || plan.buffers[load.buffer].home != Home::Nowhere {

@@ -6,7 +6,9 @@ mod programs;
 
 use std::ffi::c_void;
 
-use graphloop_codegen::{Device, HOST_PRELUDE, Kernel, Lanes, Layout, generate, generate_lanes};
+use graphloop_codegen::{
+    Device, HOST_PRELUDE, Kernel, Lanes, Layout, generate, generate_lanes, generate_ordinary,
+};
 use graphloop_driver::compile::HostLibrary;
 use programs::Program;
 
@@ -38,28 +40,28 @@ fn agrees(program: &Program, kernel: &Kernel, source: &str, seed: u64, lanes: Op
             |tensor: &[i64], lane| tensor.chunks(tensor.len() / count).nth(lane).unwrap().to_vec();
         let inputs = |lane| tensors.iter().map(|tensor| of_lane(tensor, lane)).collect::<Vec<_>>();
         let wanted: Vec<_> = (0..count).map(|lane| program.evaluate(&inputs(lane))).collect();
-        let (mut paused, mut counts) =
-            (vec![0u32; kernel.blocks as usize + 1], vec![0; kernel.counts]);
-        let mut arguments = vec![
-            scratch.as_mut_ptr().cast(),
-            paused.as_mut_ptr().cast(),
-            counts.as_mut_ptr().cast(),
-        ];
-        arguments.extend(tensors.iter_mut().map(|tensor| tensor.as_mut_ptr().cast::<c_void>()));
-        loop {
+        let mut paused = vec![0u32; kernel.blocks as usize + 1];
+        let mut rows =
+            vec![if lanes.is_some() { 77 } else { 0 }; kernel.counts * kernel.rows as usize];
+        let own =
+            [scratch.as_mut_ptr().cast(), paused.as_mut_ptr().cast(), rows.as_mut_ptr().cast()];
+        let given: Vec<_> = tensors.iter_mut().map(|tensor| tensor.as_mut_ptr().cast()).collect();
+        for turn in 0.. {
+            let arguments = [&own[..], &[std::ptr::without_provenance_mut(turn)], &given].concat();
             // SAFETY: each argument has the size that the kernel was generated for.
             if unsafe { imitate(arguments.as_ptr(), seed * 2 + order) } != 0 {
                 return false;
             }
-            match (paused[0], lanes) {
-                (0, _) => break,
-                (_, Some(_)) => paused[..2].copy_from_slice(&[0, 1]),
-                _ => {}
+            if paused[0] == 0 && turn + 1 >= kernel.launches as usize {
+                break;
             }
+            paused[0] *= u32::from(lanes.is_none());
         }
-        let total = |at: usize| match wanted.iter().map(|lane| lane.counts[at]).sum::<u64>() {
-            sum if program.stops.contains(&at) => sum.min(1),
-            sum => sum,
+        let total =
+            |at: usize, sum: u64| if program.stops.contains(&at) { sum.min(1) } else { sum };
+        let counts_agree = |at: usize| {
+            let found = rows[at..].iter().step_by(kernel.counts).sum();
+            total(at, found) == total(at, wanted.iter().map(|lane| lane.counts[at]).sum())
         };
         let is_right = |(at, (value, over)): (usize, &(usize, Option<usize>))| {
             (0..count).all(|lane| {
@@ -67,7 +69,7 @@ fn agrees(program: &Program, kernel: &Kernel, source: &str, seed: u64, lanes: Op
             })
         };
         (program.inputs.len()..).zip(&program.outputs).all(is_right)
-            && (0..counts.len()).map(total).eq(counts)
+            && (0..kernel.counts).all(counts_agree)
     })
 }
 
@@ -81,6 +83,21 @@ fn kernels_compute_what_their_programs_mean() {
         let is_right = agrees(&program, &kernel, &kernel.source, seed, None);
         assert!(is_right, "seed {seed}, {device:?}\n{}\n{}", program.text, kernel.outline);
     }
+}
+
+#[test]
+fn ordinary_kernels_compute_what_their_programs_mean() {
+    let kernels = (0..).filter_map(|seed| {
+        let program = Program::new(seed);
+        Some((generate_ordinary(&program.text, &device(seed)).ok()?, program, seed))
+    });
+    let mut most_launches = 0;
+    for (kernel, program, seed) in kernels.take(16) {
+        let is_right = agrees(&program, &kernel, &kernel.source, seed, None);
+        assert!(is_right, "seed {seed}\n{}\n{}", program.text, kernel.outline);
+        most_launches = most_launches.max(kernel.launches);
+    }
+    assert!(most_launches > 2);
 }
 
 #[test]

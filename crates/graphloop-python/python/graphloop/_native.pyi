@@ -75,10 +75,11 @@ class Generated:
     def __new__(
         cls,
         text: str,
-        device: tuple[int, int, int, int],
+        device: tuple[int, int, int, int, bool],
         pause_cycles: int | None = None,
         layout: tuple[int, int, int] | None = None,
         lanes: tuple[int, list[int]] | None = None,
+        is_ordinary: bool = False,
     ) -> Generated: ...
     @property
     def source(self) -> str: ...
@@ -91,6 +92,10 @@ class Generated:
     @property
     def scratch_bytes(self) -> int: ...
     @property
+    def launches(self) -> int: ...
+    @property
+    def rows(self) -> int: ...
+    @property
     def pauses(self) -> bool: ...
     @property
     def counts(self) -> int: ...
@@ -101,8 +106,14 @@ class Generated:
 
 @final
 class LoadedKernel:
-    def __new__(cls, stream: Stream, generated: Generated, binary: bytes) -> LoadedKernel: ...
-    def launch(self, stream: Stream, addresses: list[int]) -> None: ...
+    def __new__(
+        cls,
+        stream: Stream,
+        generated: Generated,
+        binary: bytes,
+        twin: tuple[bytes, Callable[[str], bytes]] | None = None,
+    ) -> LoadedKernel: ...
+    def launch(self, stream: Stream, words: list[int]) -> None: ...
 
 @final
 class ImitatedKernel:

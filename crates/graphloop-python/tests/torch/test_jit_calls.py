@@ -266,13 +266,15 @@ INTERRUPTED = """
 import signal, sys, torch, graphloop as gl
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-@gl.jit(compile=False)
+@gl.jit(compile=sys.argv[2] != "graph")
 def shrink(x, rate):
     while x > 1:
         x = x * rate
     return x
 
 x = torch.tensor(9.0, device=sys.argv[1])
+if sys.argv[2] == "lanes":
+    shrink, x = torch.vmap(shrink), x[None]
 shrink(x, x / 18).item()
 try:
     print(flush=True)
@@ -282,9 +284,11 @@ except KeyboardInterrupt:
 """
 
 
-def test_ctrl_c_ends_an_endless_loop(x, tmp_path):
+@pytest.mark.parametrize("form", ["graph", "kernel", "lanes"])
+def test_ctrl_c_ends_an_endless_loop(x, form, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHLOOP_KERNELS", "always")
     (script := tmp_path / "script.py").write_text(INTERRUPTED)
-    command = [sys.executable, script, x.device.type]
+    command = [sys.executable, script, x.device.type, form]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
         try:
             child.stdout.readline()

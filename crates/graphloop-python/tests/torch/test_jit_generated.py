@@ -284,6 +284,32 @@ def test_each_operator_rounds_to_16_bits(device, dtype):
     check_fused(logistic, (x, torch.tensor(30, device=device)), tolerance=None)
 
 
+@pytest.mark.parametrize("lowering", ["auto", "native"])
+@pytest.mark.parametrize(
+    ("rows", "terms", "columns", "dtype"),
+    [(3, 64, 40, torch.float16), (37, 45, 35, torch.bfloat16), (110, 40, 9, torch.float16)],
+)
+def test_products_of_16_bits_take_the_tensor_cores(
+    device, lowering, rows, terms, columns, dtype, monkeypatch
+):
+    def layers(x, first, second, count):
+        for _ in range(count):
+            x = torch.nn.functional.linear((x @ first).sign(), second).sign()
+        return x
+
+    sources, build = [], kernel.Kernel.build
+    monkeypatch.setattr(kernel.Kernel, "build", lambda k: (sources.append(k.code.source), build(k)))
+    monkeypatch.setenv("GRAPHLOOP_KERNELS", "always")
+    shapes = (rows, terms), (terms, columns), (terms, columns)
+    x, first, second = (torch.randint(-2, 3, shape).to(device, dtype) for shape in shapes)
+    # This one stays where it is, off the alignment of a wide load.
+    shifted = torch.cat([second[0, :1], second.flatten()])[1:].view_as(second)
+    for weights in (second, shifted):
+        function = functools.partial(layers, second=weights, count=torch.tensor(2, device=device))
+        assert_same(strictly(function, lowering=lowering)(x, first), function(x, first))
+    assert any("tiled_product<" in source.partition("fused_kernel(")[2] for source in sources)
+
+
 def test_pythons_floats_are_not_contracted(device):
     def chaotic(count):
         x, k = 0.3, 0

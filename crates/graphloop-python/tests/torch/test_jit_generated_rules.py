@@ -30,6 +30,8 @@ from graphloop._jit.backend.generated.text import NotCovered  # noqa: E402
 aten = torch.ops.aten
 SAMPLES = int(os.environ.get("GRAPHLOOP_SAMPLES", 3))
 DTYPES = ["float32", "float64", "float16", "bfloat16", "int64", "int8", "uint8", "bool"]
+SHARES = 4
+"""The operators fall into so many shares, each a test, so that processes can share the work."""
 Like = collections.namedtuple("Like", "dtype shape stride")
 
 # These may differ in the order of a sum, a fused multiply-add, or the last bits of a function.
@@ -82,10 +84,10 @@ def operator_infos():
     return [info for info in dense if info.name.rpartition(".")[2].strip("_") in names]
 
 
-def sampled_calls(dtype):
+def sampled_calls(dtype, share):
     """On the CPU, where they are quick to make."""
     calls, chooser = Calls(), random.Random(0)
-    for info in operator_infos():
+    for info in operator_infos()[share::SHARES]:
         if dtype in info.supported_dtypes("cpu") and "jiterator" not in info.name:
             is_derived = dtype.is_floating_point and info.name.rpartition(".")[2] in DIFFERENTIATED
             samples = list(info.sample_inputs("cpu", dtype, requires_grad=is_derived))
@@ -177,9 +179,10 @@ def difference(function, args, kwargs, got, want):
     return f"{function}{call} gives {brief(got)}, not {brief(want)}"
 
 
+@pytest.mark.parametrize("share", range(SHARES))
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("device", DEVICES)
-def test_rules_agree_with_pytorch(device, dtype):
+def test_rules_agree_with_pytorch(device, dtype, share):
     place, cases = torch.empty(0, device=device).device, []
     # oneDNN's activations have their own idea of infinity, and cuDNN would round to 19 bits.
     with (
@@ -188,7 +191,7 @@ def test_rules_agree_with_pytorch(device, dtype):
         torch.backends.cudnn.flags(False),
     ):
         warnings.simplefilter("ignore")
-        for function, *call in sampled_calls(getattr(torch, dtype)):
+        for function, *call in sampled_calls(getattr(torch, dtype), share):
             args, kwargs = trees.mapped(call, torch.Tensor, lambda tensor: tensor.to(place))
             takes_device = any(each.name == "device" for each in function._schema.arguments)
             kwargs |= {"device": place} if takes_device else {}
@@ -209,7 +212,7 @@ def test_rules_agree_with_pytorch(device, dtype):
                 assert " makes " in str(error), f"{function}{args}: {error}\n{alone}"
             else:
                 cases.append((function, args, kwargs, wanted))
-    assert len({case[0] for case in cases}) > 90
+    assert len({case[0] for case in cases}) > 90 // SHARES
 
     differences = []
     for start in range(0, len(cases), 60):

@@ -1,10 +1,14 @@
 """`torch.vmap` over a decorated function equals a Python loop over the lanes."""
 
+import operator
+
 import pytest
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
-from jit_support import assert_same, on_gpu  # noqa: E402
+from jit_array_programs import SMALL, ArrayProgram  # noqa: E402
+from jit_support import assert_same, define, on_gpu, seeds  # noqa: E402
+from torch.utils._pytree import tree_map  # noqa: E402
 
 import graphloop as gl  # noqa: E402
 from graphloop.bench import lane_programs  # noqa: E402
@@ -14,6 +18,7 @@ from graphloop.bench import lane_programs  # noqa: E402
 def device(request, monkeypatch):
     if request.param == "cpu-imitated":
         monkeypatch.setenv("GRAPHLOOP_KERNELS", "always")
+    request.getfixturevalue("graphs_run_as_they_are")
     monkeypatch.setitem(globals(), "HAS_KERNELS", request.param != "cpu")
     return request.param.partition("-")[0]
 
@@ -92,14 +97,99 @@ def test_vmap_of_a_decorated_function_inside_another(device):
     assert_same(got, looped(shrink, x + 1, floors)[0] * 2)
 
 
-def test_lanes_with_an_operator_that_is_not_covered_run_one_by_one(device):
+def is_masked(jitted, lanes):
+    return f"bool[{lanes}]" in jitted.ir()
+
+
+def test_vmap_of_a_plain_function_inside_a_decorated_one(device):
+    def scaled(x, floors, scale):
+        return torch.vmap(torch.vmap(lambda x, floor: shrink(x * scale, floor)))(x, floors)[0] + 1
+
+    jitted = gl.jit(scaled)
+    for scale in torch.tensor([1.0, 2, 3, 4, 5], device=device):
+        x, floors = torch.randn(2, 4, 3, device=device) * 20, torch.rand(2, 4, device=device) + 0.2
+        want = looped(shrink, x.flatten(0, 1) * scale, floors.flatten())[0].view_as(x) + 1
+        assert_same(jitted(x, floors, scale), want)
+        assert len(jitted.report.loops) == 1
+
+
+def test_lanes_with_an_operator_that_is_not_covered_run_masked(device):
     def rising(x):
         while x[0] < 10:
             x = x.cummax(0).values + x.abs()
         return (x,)
 
     x = torch.rand(3, 4, device=device) + 0.1
-    assert_same(torch.vmap(gl.jit(rising, compile=False))(x), looped(rising, x))
+    assert_same(torch.vmap(jitted := gl.jit(rising))(x), looped(rising, x))
+    assert is_masked(jitted, 3)
+
+
+def test_a_few_large_lanes_run_masked(device):
+    x, floors = torch.randn(2, 60_000, device=device) * 4, torch.rand(2, device=device) + 0.5
+    jitted = gl.jit(shrink)
+    assert_same(torch.vmap(jitted)(x, floors), looped(shrink, x, floors))
+    assert is_masked(jitted, 2) or device == "cpu"
+
+
+def walk_table(table, at, divisor):
+    """Lanes that have ended hold an index that is out of range, and a divisor of 0."""
+    seen, total = torch.zeros(2, 3, device=at.device).T, at * 0
+    while at < len(table):
+        seen[at % 3, 1] += table.gather(0, at[None])[0]
+        if divisor != 0:
+            total = total + 100 // divisor
+            while total % 4:
+                total = total + 1
+        elif at == 2:
+            break
+        at, divisor = at + 2, divisor // 2
+    return seen.T.reshape(6), total
+
+
+@pytest.mark.parametrize("options", [{"compile": False}, {"lowering": "native"}])
+def test_masked_lanes_that_are_idle_do_no_harm(device, options):
+    table, jitted = torch.rand(7, device=device), gl.jit(walk_table, **options)
+    starts, divisors = torch.tensor([[0, 9, 5, 2, 1], [3, 0, 1, 0, 64]], device=device)
+    got = torch.vmap(jitted, (None, 0, 0))(table, starts, divisors)
+    assert_same(got, looped(walk_table, table.expand(5, 7), starts, divisors))
+    assert is_masked(jitted, 5)
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+def test_random_programs_equal_a_loop_over_their_lanes(device, seed):
+    program = ArrayProgram(seed, SMALL, statements=5)
+    print(program.text)
+    function = define(program.text)
+    lanes = [[each.clone() for each in arguments()] for arguments in program.calls(device)]
+    stacked = [torch.stack(row) for row in zip(*lanes, strict=True)]
+    got = torch.vmap(gl.jit(function, compile=seed % 2 == 0))(*stacked)
+    for at, lane in enumerate(lanes):
+        assert_same(tree_map(operator.itemgetter(at), got), function(*lane))
+        assert_same(tuple(each[at] for each in stacked), tuple(lane), "the arguments")
+
+
+def test_lanes_change_their_own_arguments_and_pythons_state(device):
+    def halve(x, log=None):
+        while x.sum() > 1:
+            x /= 2
+        if log is not None:
+            log.append(1)
+        return x.sum()
+
+    x, log = torch.tensor([[8.0, 8], [0, 1], [3, 0]], device=device), []
+    for given in ({}, {"log": log}):
+        changed = x.clone()
+        assert torch.vmap(gl.jit(halve))(changed, **given).tolist() == [1, 1, 0.75]
+        assert changed.tolist() == [[0.5, 0.5], [0, 1], [0.75, 0]]
+    assert log == [1] * 3
+
+
+def test_lanes_follow_a_number_in_a_cpu_tensor(device):
+    floor, x = torch.tensor(1.0), torch.randn(4, 3, device=device) * 20
+    mapped = torch.vmap(gl.jit(lambda x: shrink(x, floor)))
+    for _ in range(2):
+        floor.add_(2)
+        assert_same(mapped(x), looped(lambda x: shrink(x, floor), x))
 
 
 def test_a_lanes_error_and_the_limits_are_raised(device):
@@ -136,11 +226,21 @@ def test_a_long_lane_pauses_and_goes_on(device):
 def test_draws_follow_the_rules_of_vmap(device):
     def walk(x):
         while x < 3:
-            x = x + torch.rand((), device=x.device)
+            x = x + torch.rand((), device=x.device) * torch.empty_like(x).uniform_(0.5, 1)
         return x
 
-    x, jitted = torch.zeros(4, device=device), gl.jit(walk)
-    assert len(torch.vmap(jitted, randomness="different")(x).unique()) == 4
-    for randomness in ("error", "same"):
-        with pytest.raises(RuntimeError, match="vmap"):
-            torch.vmap(jitted, randomness=randomness)(x)
+    def mapped(x, *rules):
+        function = jitted
+        for rule in reversed(rules):
+            function = torch.vmap(function, randomness=rule)
+        torch.manual_seed(1)
+        return function(x)
+
+    x, jitted = torch.tensor([0.0, 1, 2, 0], device=device), gl.jit(walk)
+    assert len(mapped(x, "different").unique()) == 4 and is_masked(jitted, 4)
+    alone = [(torch.manual_seed(1), walk(lane))[1] for lane in x]
+    assert_same(mapped(x, "same"), torch.stack(alone))
+    rows = mapped(torch.zeros(3, 2, device=device), "same", "different")
+    assert len(rows.unique()) == len(rows[0].unique()) == 2
+    with pytest.raises(RuntimeError, match="randomness"):
+        mapped(x, "error")

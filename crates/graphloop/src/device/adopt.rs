@@ -64,7 +64,7 @@ impl Foreign {
         Ok(kernel.map(Registration))
     }
 
-    fn kernel(self: &Arc<Self>, function: RawFunction, name: &str) -> Result<Kernel> {
+    pub(crate) fn kernel(self: &Arc<Self>, function: RawFunction, name: &str) -> Result<Kernel> {
         let parameters = self.device.driver().function_parameters(function)?;
         Ok(Kernel::new(Home::Foreign(self.clone()), name, function, parameters, None))
     }

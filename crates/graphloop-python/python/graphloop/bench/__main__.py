@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import importlib.util
 import json
+import math
 import statistics
 import sys
 from typing import Any
@@ -119,7 +120,9 @@ def _library_rows(names: list[str], patience: float, results: dict[str, list[Any
             results.setdefault("libraries", []).append({"case": name, **row})
 
 
-def _measure(names: list[str], lowering: str, patience: float) -> dict[str, Any]:
+def _measure(
+    names: list[str], lowering: str, patience: float, scales: list[float]
+) -> dict[str, Any]:
     stream, results = streams.default(), dict[str, list[Any]](rows=[], skipped=[], failed=[])
     jit, libraries = list[str](), list[str]()
     for name in names:
@@ -135,11 +138,11 @@ def _measure(names: list[str], lowering: str, patience: float) -> dict[str, Any]
             results["failed"].append({"case": name, "reason": str(error)})
     if jit:
         cases = importlib.import_module("graphloop.bench.jit_cases")
-        for name, row in cases.rows(jit, lowering).items():
-            if isinstance(row, gl.Error):
-                results["failed"].append({"case": name, "reason": str(row)})
+        for name, rows in cases.rows(jit, lowering, scales).items():
+            if isinstance(rows, gl.Error):
+                results["failed"].append({"case": name, "reason": str(rows)})
             else:
-                results["rows"].append({"case": name, **row})
+                results["rows"] += [{"case": name, **row} for row in rows]
     if libraries:
         _library_rows(libraries, patience, results)
     machine = {"backend": stream.backend, "device": stream._device_name}
@@ -169,11 +172,16 @@ def _table(results: dict[str, Any]) -> str:
     )
     for row in results["rows"]:
         times = (
-            f"{row[way]:.1f}" if way in row else "-" if row["case"] in SCENES else "refused"
+            f"{row[way]:.1f}"
+            if way in row
+            else "-"
+            if row["case"] in (*SCENES, *JIT)
+            else "refused"
             for way in ("eager_us", "baseline_us", "graphloop_us")
         )
         verdict = "yes" if row["identical"] else "as Warp" if row.get("agrees_with_warp") else "NO"
-        lines.append(line(row["case"], *times, f"{row['speedup']:.2f}", verdict, row["lowering"]))
+        name = row["case"] + f" x{(scale := row.get('scale', 1)):g}" * (scale != 1)
+        lines.append(line(name, *times, f"{row['speedup']:.2f}", verdict, row["lowering"]))
     lines += [
         f"Device memory of {row['case']}: {row['baseline_bytes'] / 2**20:.0f} MiB for the "
         f"baseline's graph, {row['graphloop_bytes'] / 2**20:.0f} MiB for graphloop's"
@@ -197,6 +205,12 @@ def _table(results: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def _positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+    return float(text)
+
+
 def main() -> int:
     """Returns 1 if a case failed or differed from its baseline, or a named one cannot run."""
     parser = argparse.ArgumentParser("python -m graphloop.bench", description=__doc__)
@@ -213,13 +227,21 @@ def main() -> int:
     parser.add_argument(
         "--lowering", default="auto", choices=["auto", "native", "guarded", "switched", "host"]
     )
+    parser.add_argument(
+        "--scale",
+        action="append",
+        type=_positive,
+        help="run the jit- and vmap- cases with so many times the work in a pass, at odd sizes",
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     arguments = parser.parse_args()
 
     # Warp prints a greeting.
     with contextlib.redirect_stdout(sys.stderr):
         usual = [*LIBRARIES] if arguments.libraries else [*CASES, *PROGRAMS, *SCENES, *JIT]
-        results = _measure(arguments.case or usual, arguments.lowering, arguments.patience)
+        results = _measure(
+            arguments.case or usual, arguments.lowering, arguments.patience, arguments.scale or [1]
+        )
     print(json.dumps(results, indent=2) if arguments.json else _table(results))
 
     problems = results["failed"] + (results["skipped"] if arguments.case else [])

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .sizes import USUAL, Scale
+
 MOST_PASSES = 2000
 DAMPING, DISCOUNT, PENALTY = 0.85, 0.95, 0.05
 STEPS, STEP, SOFTENING = 300, 0.002, 0.05
@@ -136,7 +138,7 @@ def ising(spins: Tensor, is_black: Tensor) -> tuple[Tensor, int]:
     return spins, STEPS
 
 
-def data(name: str) -> list[Any]:
+def data(name: str, scale: Scale = USUAL) -> list[Any]:
     """The arguments of one of them, as NumPy's arrays."""
     random = np.random.default_rng(2)
 
@@ -147,32 +149,32 @@ def data(name: str) -> list[Any]:
         return random.random(shape, "float32")
 
     if name == "pagerank":
-        tails = np.arange(30000).repeat(degrees := random.integers(1, 12, 30000))
-        return [
-            tails,
-            (tails + random.geometric(0.01, len(tails))) % 30000,
-            degrees.astype("float64"),
-        ]
+        degrees = random.integers(1, 12, nodes := scale.of(30000))
+        tails = np.arange(nodes).repeat(degrees)
+        heads = (tails + random.geometric(0.01, len(tails))) % nodes
+        return [tails, heads, degrees.astype("float64")]
     if name == "kalman":
-        motion = np.eye(6, dtype="float32") + np.eye(6, k=3, dtype="float32") / 10
-        return [normal(500, 3).cumsum(0), motion, np.eye(3, 6, dtype="float32")]
+        n = scale.of(3, 2)
+        motion = np.eye(2 * n, dtype="float32") + np.eye(2 * n, k=n, dtype="float32") / 10
+        return [normal(500, n).cumsum(0), motion, np.eye(n, 2 * n, dtype="float32")]
     if name == "lasso":
-        design = normal(300, 1000) / 50
-        return [design, design @ (normal(1000) * 3 * (uniform(1000) < 0.04))]
+        design = normal(scale.of(300, 2), n := scale.of(1000, 2)) / (50 * (n / 1000) ** 0.5)
+        return [design, design @ (normal(n) * 3 * (uniform(n) < 0.04))]
     if name == "newton_logistic":
-        features = random.standard_normal((3000, 12))
-        return [features, np.sign(features @ normal(12) + 2 * normal(3000))]
+        features = random.standard_normal((n := scale.of(3000), 12))
+        return [features, np.sign(features @ normal(12) + 2 * normal(n))]
     if name == "value_iteration":
-        transitions = uniform(6, 400, 400) ** 20
-        return [transitions / transitions.sum(2, keepdims=True), uniform(6, 400)]
+        transitions = uniform(6, n := scale.of(400, 2), n) ** 20
+        return [transitions / transitions.sum(2, keepdims=True), uniform(6, n)]
     if name == "nmf":
-        return [uniform(250, 10) @ uniform(10, 350), uniform(250, 10), uniform(10, 350)]
+        m, n = scale.of(250, 2), scale.of(350, 2)
+        return [uniform(m, 10) @ uniform(10, n), uniform(m, 10), uniform(10, n)]
     if name == "n_body":
-        return [normal(400, 3), normal(400, 3) / 4]
+        return [normal(n := scale.of(400, 2), 3), normal(n, 3) / 4]
     if name == "burgers":
-        return [
-            np.sin(np.arange(5000, dtype="float32") * np.float32(np.pi / 2500)) + np.float32(0.5)
-        ]
+        places = np.arange(n := scale.of(5000), dtype="float32")
+        return [np.sin(places * np.float32(2 * np.pi / n)) + np.float32(0.5)]
     if name == "components":
-        return [uniform(200, 200) < 0.55]
-    return [np.sign(normal(96, 96)), np.indices((96, 96)).sum(0) % 2 == 0]
+        return [uniform(n := scale.of(200, 2), n) < 0.55]
+    n = scale.of(96, 2)
+    return [np.sign(normal(n, n)), np.indices((n, n)).sum(0) % 2 == 0]

@@ -16,6 +16,7 @@ import graphloop as gl
 from . import assorted_programs, jit_peers, jit_programs, lane_programs, textbook_programs
 from .gradient_cases import GradientCase
 from .race import RUNS, median_us, seconds, settle, waited
+from .sizes import USUAL, Scale
 
 TUNING_SECONDS = 15
 # How far the result may be from JAX's, as a share of its size.
@@ -53,28 +54,31 @@ TOLERANCES_FROM_EAGER = {
 TOLERANCES_BETWEEN_RUNS = {"pagerank": 1e-12}
 
 
-def _data(name: str) -> list[Any]:
+def _data(name: str, scale: Scale) -> list[Any]:
     random = np.random.default_rng(0)
 
-    def normal(*shape: int, scale: float = 1, dtype: str = "float32") -> Any:
-        return (random.standard_normal(shape) * scale).astype(dtype)
+    def normal(*shape: int, spread: float = 1, dtype: str = "float32") -> Any:
+        return (random.standard_normal(shape) * spread).astype(dtype)
 
     if name == "cg_dense":
-        factor = normal(1024, 1024, dtype="float64")
-        return [factor @ factor.T / 1024 + 0.01 * np.eye(1024), normal(1024, dtype="float64")]
+        factor = normal(n := scale.of(1024, 2), n, dtype="float64")
+        return [factor @ factor.T / n + 0.01 * np.eye(n), normal(n, dtype="float64")]
     if name == "cg_stencil":
-        return [random.standard_normal((128, 128), "float32")]
+        return [random.standard_normal([scale.of(128, 2)] * 2, "float32")]
     if name == "sinkhorn":
-        sources, sinks = random.random((512, 1, 2), "float32"), random.random((512, 2), "float32")
+        n = scale.of(512, 2)
+        sources, sinks = random.random((n, 1, 2), "float32"), random.random((n, 2), "float32")
         return [-((sources - sinks) ** 2).sum(2) / np.float32(0.01)]
     if name == "kmeans":
-        points = random.standard_normal((16384, 16), "float32")
+        points = random.standard_normal((scale.of(16384), 16), "float32")
         return [points, points[:32]]
     if name == "dopri5":
-        layers = [normal(a, b, scale=1.5 / a**0.5) for a, b in ((16, 64), (64, 64), (64, 16))]
-        return [normal(256, 16), *layers]
-    shapes = [((1024, 640), 1), ((640, 2560), 0.04), ((640, 2560), 0.04), ((640, 1024), 1)]
-    weights = [normal(*shape, scale=scale, dtype="float16") for shape, scale in shapes]
+        layers = [normal(a, b, spread=1.5 / a**0.5) for a, b in ((16, 64), (64, 64), (64, 16))]
+        return [normal(scale.of(256), 16), *layers]
+    words, n = scale.of(1024, 2), scale.of(640, 2)
+    gates = (n, 4 * n), 0.04 * (640 / n) ** 0.5
+    shapes = [((words, n), 1), gates, gates, ((n, words), 1)]
+    weights = [normal(*shape, spread=spread, dtype="float16") for shape, spread in shapes]
     return [np.arange(32), np.array(203), *weights]
 
 
@@ -94,7 +98,7 @@ def _jax_ways(peer: Any, arrays: list[Any]) -> dict[str, Callable[[], Any]]:
 
 def _times(ways: dict[str, Callable[[], Any]]) -> dict[str, float]:
     """The median time of a whole call each way, from its start until the GPU is idle."""
-    times = {way: median_us(run, 3 if way == "eager_us" else RUNS) for way, run in ways.items()}
+    times = {way: median_us(run, 1 if way == "eager_us" else RUNS) for way, run in ways.items()}
     baseline = min(times[way] for way in jit_peers.JAX_FORMS)
     return {**times, "baseline_us": baseline, "speedup": baseline / times["graphloop_us"]}
 
@@ -102,13 +106,13 @@ def _times(ways: dict[str, Callable[[], Any]]) -> dict[str, float]:
 class Case:
     """Making one compiles every way, and checks the results."""
 
-    def __init__(self, name: str, lowering: str) -> None:
+    def __init__(self, name: str, lowering: str, scale: Scale) -> None:
         jax = jit_peers.import_jax()
         if loop := getattr(jit_peers, name, None):
             function, peer, data = (
                 getattr(jit_programs, name),
                 jit_peers.with_jax(loop),
-                _data(name),
+                _data(name, scale),
             )
         else:
             from . import assorted_peers, textbook_peers
@@ -118,18 +122,17 @@ class Case:
             function, peer, data = (
                 getattr(programs, name),
                 getattr(peers, name),
-                programs.data(name),
+                programs.data(name, scale),
             )
         self.name, self._data, self._function = name, data, function
         self._args = args = [torch.tensor(array, device="cuda") for array in data]
         self._jitted = jitted = gl.jit(function, lowering=lowering, strict=True)
         self._first_call = seconds(waited(lambda: jitted(*args)))
         self._arrays = arrays = [jax.numpy.asarray(array) for array in data]
-        self.ways = {
-            "graphloop_us": waited(lambda: jitted(*args)),
-            "eager_us": waited(lambda: function(*args)),
-        }
-        if loop:
+        self.ways = {"graphloop_us": waited(lambda: jitted(*args))}
+        if scale == USUAL:
+            self.ways["eager_us"] = waited(lambda: function(*args))
+        if loop and scale == USUAL:
             self.ways["graph_a_pass_us"] = waited(jit_peers.with_a_graph_a_pass(loop, *args))
         self.ways |= _jax_ways(peer, arrays)
         self._peer = jax.jit(peer)
@@ -192,8 +195,8 @@ class Case:
 class LanesCase:
     """`torch.vmap` of a decorated function, beside `jax.vmap`. Eager PyTorch refuses it."""
 
-    def __init__(self, name: str, lowering: str) -> None:
-        jax, data = jit_peers.import_jax(), lane_programs.data(name)
+    def __init__(self, name: str, lowering: str, scale: Scale) -> None:
+        jax, data = jit_peers.import_jax(), lane_programs.data(name, scale)
         self._jitted = gl.jit(getattr(lane_programs, name), lowering=lowering)
         args = [torch.tensor(array, device="cuda") for array in data]
         self._run = functools.partial(torch.vmap(self._jitted), *args)
@@ -220,34 +223,40 @@ class LanesCase:
         }
 
 
-_KINDS: dict[str, Any] = {"jit": Case, "vmap": LanesCase, "grad": GradientCase}
-_case: Case | LanesCase | GradientCase
+_cases: dict[float, Case | LanesCase | GradientCase] = {}
 
 
-def _prepare(name: str, lowering: str) -> None:
-    global _case
+def _prepare(name: str, lowering: str, scales: list[float]) -> None:
     # There is a process for each case already, and a pool of compilers is slow to start.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     kind, _, program = name.partition("-")
-    _case = _KINDS[kind](program.replace("-", "_"), lowering)
+    program, make = program.replace("-", "_"), LanesCase if kind == "vmap" else Case
+    if kind == "grad":
+        _cases[1] = GradientCase(program, lowering)
+    else:
+        _cases.update({times: make(program, lowering, Scale(times)) for times in scales})
 
 
-def _row() -> dict[str, Any]:
-    return _case.row()
+def _rows() -> list[dict[str, Any]]:
+    return [{"scale": scale, **case.row()} for scale, case in _cases.items()]
 
 
-def rows(names: list[str], lowering: str) -> dict[str, dict[str, Any] | gl.Error]:
+def rows(
+    names: list[str], lowering: str, scales: list[float]
+) -> dict[str, list[dict[str, Any]] | gl.Error]:
     """Each case has a process. They compile side by side, and are then timed one at a time."""
-    found: dict[str, dict[str, Any] | gl.Error] = {}
+    found: dict[str, list[dict[str, Any]] | gl.Error] = {}
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
-        prepared = {name: workers[name].submit(_prepare, name, lowering) for name in names}
+        prepared = {name: workers[name].submit(_prepare, name, lowering, scales) for name in names}
         wait(prepared.values())
         for name in names:
             try:
                 prepared[name].result()
-                found[name] = workers[name].submit(_row).result()
+                found[name] = workers[name].submit(_rows).result()
             except gl.Error as error:
                 found[name] = error
+        for worker in workers.values():
+            worker.shutdown(wait=False)
     return found

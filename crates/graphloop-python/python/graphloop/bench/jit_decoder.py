@@ -3,12 +3,14 @@
 `python -m graphloop.bench.jit_decoder [LAYERS]`. Both ways run the same compiled kernels.
 """
 
+import contextlib
 import json
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -17,11 +19,12 @@ from transformers import LlamaConfig, LlamaForCausalLM, StaticCache, TopPLogitsW
 import graphloop as gl
 from graphloop._jit.backend.parts import Repeat
 from graphloop._jit.execution.replay import no_grad_no_autocast
+from graphloop._torch.random import tally
 
 from .race import RUNS, settle
 
 BATCH, WIDTH, WORDS, TOKENS, END = 8, 1024, 32000, 32, 0
-TUNING_SECONDS = 30
+SEED, TUNING_SECONDS = 1, 30
 
 
 def decode(model: Any, cache: Any, text: Tensor) -> None:
@@ -40,12 +43,16 @@ def _with_a_graph_a_pass(recording: Any) -> Callable[[], None]:
     steps = recording.program.compiled.schedule.steps
     ((at, loop),) = ((at, step) for at, step in enumerate(steps) if isinstance(step, Repeat))
     goes_on, pool = recording.binding.buffers[loop.test], torch.cuda.graph_pool_handle()
+    # A generated kernel draws by a seed and an offset on the device, which a recording lends it.
+    words, start = torch.tensor([[SEED, 0]] * 2, device="cuda")
+    own_draws = mock.patch.object(tally, "lent_words", lambda _: contextlib.nullcontext(words))
     before, one_pass, after = graphs = [torch.cuda.CUDAGraph() for _ in range(3)]
     for graph, parts in zip(graphs, (steps[:at], loop.body, steps[at + 1 :]), strict=True):
-        with no_grad_no_autocast(), torch.cuda.graph(graph, pool):
-            recording.replay.capture(parts, None)
+        with no_grad_no_autocast(), torch.cuda.graph(graph, pool), own_draws:
+            recording.replay._capture(parts, None)
 
     def run() -> None:
+        words.copy_(start)
         before.replay()
         one_pass.replay()
         while goes_on.item():
@@ -71,7 +78,7 @@ def measure(layers: int) -> dict[str, Any]:
     jitted, outcomes = gl.jit(lambda: decode(model, cache, text), strict=True), set()
 
     def timed(run: Callable[[], object]) -> float:
-        torch.manual_seed(1)
+        torch.manual_seed(SEED)
         for layer in cache.layers:
             layer.cumulative_length.fill_(1)
         text[:, 2:] = END

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .jit_programs import ERROR, STAGES, combine
+from .sizes import USUAL, Scale
 
 END, TOLERANCE, FIRST_STEP = 3, 1e-6, 1e-3
 MOST_PASSES = 400
@@ -85,9 +86,10 @@ def jax_escape(a: Any, b: Any) -> tuple[Any]:
     return (k,)
 
 
-def data(name: str) -> list[Any]:
+def data(name: str, scale: Scale = USUAL) -> list[Any]:
     """The lanes' arguments, as NumPy's arrays."""
     if name == "lorenz":
-        return [np.linspace(0, 21, 32768, dtype="float32")]
-    grids = np.meshgrid(np.linspace(-2, 1, 512), np.linspace(-1.5, 1.5, 512))
+        return [np.linspace(0, 21, scale.of(32768), dtype="float32")]
+    side = scale.of(512, 2)
+    grids = np.meshgrid(np.linspace(-2, 1, side), np.linspace(-1.5, 1.5, side))
     return [grid.astype("float32").ravel() for grid in grids]

@@ -1,11 +1,14 @@
 """Seven more loops from textbooks, each with its data. Each returns its count of passes last."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from .sizes import USUAL, Scale
 
 MOST_PASSES = 3000
 FAR = 1e9
@@ -138,7 +141,7 @@ def fuzzy_means(points: Tensor, centres: Tensor) -> tuple[Tensor, int]:
     return centres, k
 
 
-def data(name: str) -> list[Any]:
+def data(name: str, scale: Scale = USUAL) -> list[Any]:
     """The arguments of one of them, as NumPy's arrays."""
     random = np.random.default_rng(1)
 
@@ -152,18 +155,21 @@ def data(name: str) -> list[Any]:
         return [points, points[:count]]
 
     if name == "gmm":
-        return clusters(5000, 10, 6, 0.8)
+        return clusters(scale.of(5000), 10, 6, 0.8)
     if name == "fuzzy_means":
-        return clusters(7001, 12, 10, 1)
+        return clusters(scale.of(7001), 12, 10, 1)
     if name == "hmc":
-        features = normal(1000, 24)
-        return [features, np.sign(features @ normal(24) + 4 * normal(1000))]
+        features = normal(count := scale.of(1000), 24)
+        return [features, np.sign(features @ normal(24) + 4 * normal(count))]
     if name == "bellman_ford":
-        tails = np.arange(20000).repeat(6)
-        heads = (tails + random.geometric(0.02, len(tails)) * (1 + tails % 3)) % 20000
+        tails = np.arange(nodes := scale.of(20000)).repeat(6)
+        heads = (tails + random.geometric(0.02, len(tails)) * (1 + tails % 3)) % nodes
         return [tails, heads, random.random(len(tails), "float32")]
     if name == "viterbi":
-        return [normal(400, 48), normal(48, 48)]
+        return [normal(400, states := scale.of(48, 2)), normal(states, states)]
     if name == "gru_sampler":
-        return [normal(1000, 256), *(normal(256, width) / 16 for width in (768, 768, 1000))]
-    return [random.standard_normal((128, 128))]
+        words, width = scale.of(1000, 2), scale.of(256, 2)
+        weights = (normal(width, n) / width**0.5 for n in (3 * width, 3 * width, words))
+        return [normal(words, width), *weights]
+    # Each level halves the side.
+    return [random.standard_normal([1 << round(math.log2(scale.of(128, 2)))] * 2)]

@@ -76,7 +76,7 @@ class Coverage:
             return False
         if not all(_is_plain(view) for target in op.targets for view in target.path):
             return False
-        if any(value.type.dense().layout != value.type.layout for value in op.results):
+        if not all(value.type.is_dense for value in op.results):
             return False
         return op.function is primitives.copy or _has_call(op, operators.name_of(op))
 

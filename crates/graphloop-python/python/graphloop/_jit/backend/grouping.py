@@ -1,18 +1,23 @@
 """Arranging operators so that the compiler gets few and long parts."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import TypeAlias
 
 from .. import ir
 from ..ir import operators
 from ..passes.liveness import roots_of
-from .coverage import Coverage
+from .generated.translate import draws
+
+Has: TypeAlias = Callable[[ir.Op], bool]
+"""Whether the compiler takes an operator."""
 
 
-def inline_fills(program: ir.Program) -> None:
+def inline_fills(program: ir.Program, has: Has) -> None:
     """Puts a constant before each compiled user of it, whose kernel then needs no load."""
-    coverage, nodes = Coverage(program), ir.walk(program.body.nodes)
+    nodes = ir.walk(program.body.nodes)
     ops = (op for op in nodes if isinstance(op, ir.Op) and operators.name_of(op) == "full")
-    fills = {op.results[0]: op for op in ops if coverage.has(op)}
+    fills = {op.results[0]: op for op in ops if has(op)}
     for region in program.regions():
         old, region.nodes = region.nodes, []
 
@@ -23,7 +28,7 @@ def inline_fills(program: ir.Program) -> None:
             return operators.append(out, new)
 
         for node in old:
-            if not isinstance(node, ir.Op) or (coverage.has(node) and not node.is_view):
+            if not isinstance(node, ir.Op) or (not node.is_view and has(node)):
                 node.substitute(inlined)
             region.nodes.append(node)
         region.yields = [inlined(value) for value in region.yields]
@@ -49,9 +54,9 @@ def sink_counters(program: ir.Program) -> None:
         region.nodes += waiting
 
 
-def group(program: ir.Program) -> None:
+def group(program: ir.Program, has: Has) -> None:
     """Moves each of PyTorch's own kernels ahead of the compiled work that it does not need."""
-    coverage, roots = Coverage(program), roots_of(program)
+    roots = roots_of(program)
     for region in program.regions():
         old, region.nodes = region.nodes, []
         run: list[ir.Node] = []
@@ -60,9 +65,10 @@ def group(program: ir.Program) -> None:
         for node in old:
             is_op = isinstance(node, ir.Op)
             is_free = made.isdisjoint(node.operands) and read.isdisjoint(getattr(node, "bases", ()))
+            is_free &= not (getattr(node, "has_effect", False) and draws(run))
             if getattr(node, "layer", None) not in (None, layer):
                 is_free, layer = False, getattr(node, "layer", None)
-            if isinstance(node, ir.Op) and (not is_free if node.is_view else coverage.has(node)):
+            if isinstance(node, ir.Op) and (not is_free if node.is_view else has(node)):
                 run.append(node)
                 made.update(node.results)
                 read.update(roots.get(value, value) for value in node.operands)

@@ -11,10 +11,11 @@ from typing import TypeAlias
 from .. import ir
 from ..ir import operators
 from ..passes.buffers import Buffer
-from .fusing import UNROLLED
 from .parts import Place
 
 Places: TypeAlias = dict[ir.Value, Place]
+UNROLLED = 8
+"""Inductor writes out a reduction of fewer elements, which then fuses as elementwise work does."""
 _NEGLIGIBLE = 1024
 """So many bytes cost less than a kernel."""
 _PRODUCTS = ("mm", "addmm", "bmm", "mv", "convolution")

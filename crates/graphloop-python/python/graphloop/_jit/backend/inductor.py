@@ -1,4 +1,4 @@
-"""Compiling a part with Inductor."""
+"""Compiling a part with Inductor, on a device for which the generator has no kernels."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from ..._frameworks.private import Private
 from .. import ir
 from ..ir import operators
 from ..ir.operators import aten
-from . import fusing
+from .hazards import UNROLLED
 from .parts import Part
 
 _compile = Private("torch._inductor:compile")
@@ -27,6 +27,7 @@ Kernel: TypeAlias = Callable[..., Sequence[Tensor]]
 _ALSO_VIEWS = (operator.getitem, aten._unsafe_view.default)
 _ALWAYS = {
     "triton.cudagraphs": False,
+    "unroll_reductions_threshold": UNROLLED,
     # These drop roundings, fold `x * 0`, or approximate a quotient.
     "pattern_matcher": False,
     "joint_graph_constant_folding": False,
@@ -76,16 +77,12 @@ def _must_round_each_step(op: ir.Op) -> bool:
     return is_number or any(t.dtype in (torch.float16, torch.bfloat16) for t in types)
 
 
-def compile_part(part: Part, tensors: list[Tensor], device: torch.device) -> Kernel:
-    is_on_gpu = device.type == "cuda"
-    by_triton = is_on_gpu and part.is_repeated and fusing.suits_triton(part.ops, device)
-
+def compile_part(part: Part, tensors: list[Tensor]) -> Kernel:
     def run(op: ir.Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
         if op.function is aten.reciprocal.default:
             # Inductor's own is approximate, whatever its settings.
             return [torch.ones_like(args[0]) / args[0]]
-        better = fusing.rewritten(op, args, by_triton=by_triton) if is_on_gpu else None
-        return op.run(args, kwargs) if better is None else [better]
+        return op.run(args, kwargs)
 
     def function(*given: Tensor) -> list[Tensor]:
         before = dict(zip(part.arguments, given, strict=True))
@@ -97,7 +94,6 @@ def compile_part(part: Part, tensors: list[Tensor], device: torch.device) -> Ker
 
     wanted: dict[str, Any] = dict(_ALWAYS)
     wanted["emulate_precision_casts"] = any(map(_must_round_each_step, part.ops))
-    wanted |= fusing.options(part.ops, by_triton=by_triton) if is_on_gpu else {}
     options = {name: wanted[name] for name in sorted(wanted.keys() & set(_options()))}
     options["post_grad_custom_post_pass"] = _ReadBeforeWriting()
     return _compile(_make_fx(function, tracing_mode="fake")(*tensors), tensors, options)

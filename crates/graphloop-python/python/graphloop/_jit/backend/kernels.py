@@ -1,4 +1,4 @@
-"""The compiled form of each part, which is used only once it has agreed with the operators."""
+"""The compiled form of each part. Inductor's is used only once it has agreed with the operators."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ from .. import ir
 from ..ir import operators
 from . import inductor
 from .compare import Comparison, Disagreement
+from .generated import kernel as generated
+from .generated.text import NotCovered
 from .inductor import Kernel
+from .ordinary import OrdinaryKernel, text_of
 from .parts import Memory, Part, run_eagerly
 
 
@@ -26,17 +29,31 @@ class Kernels:
     def of(self, part: Part, memory: Memory) -> Kernel | None:
         """For arguments with these layouts, whose data it tries. It changes none of them."""
         tensors = [memory[buffer] for buffer in part.arguments]
+        if part.ordinary:
+            return self._ordinary(part, part.ordinary, [*map(ir.Type.of, tensors)])
         layouts = [(ir.Type.of(tensor), tensor.data_ptr() % 16) for tensor in tensors]
-        key = part.text(), part.is_repeated, *layouts
+        key = part.text(), *layouts
         if key not in self._by_text:
             self._by_text[key] = self._compile(part, memory)
         return self._by_text[key]
+
+    def _ordinary(
+        self, part: Part, planned: generated.Kernel, types: list[ir.Type]
+    ) -> Kernel | None:
+        try:
+            if [like.layout for like in types] != [b.type.layout for b in part.arguments]:
+                text = text_of(part, types, self._device)
+                planned = generated.Kernel(text, self._device, is_ordinary=True)
+            planned.compile()
+        except NotCovered:
+            return None
+        return OrdinaryKernel(part, planned, self._device)
 
     def _compile(self, part: Part, memory: Memory) -> Kernel | None:
         if not (comparison := _comparison(part, memory)):
             return None
         try:
-            kernel = inductor.compile_part(part, [memory[b] for b in part.arguments], self._device)
+            kernel = inductor.compile_part(part, [memory[b] for b in part.arguments])
             return comparison.checked(kernel)
         except Disagreement as error:
             cause = f"gave {error}"

@@ -15,6 +15,7 @@ from ..ir.printer import literal
 from ..passes.buffers import Buffer
 from ..refusal import Line
 from .generated.fused import Fused
+from .generated.kernel import Kernel
 
 Memory: TypeAlias = dict[Buffer, Tensor]
 Run: TypeAlias = Callable[[ir.Op, tuple[Any, ...], dict[str, Any]], list[Tensor]]
@@ -51,8 +52,9 @@ class Part:
     ) -> None:
         self.ops, self.places, self._frees = ops, places, frees
         self.is_fused = is_fused
-        """Whether it is for the compiler."""
-        self.is_repeated = False
+        """Whether it is for Inductor."""
+        self.ordinary: Kernel | None = None
+        """Or its generated kernel, for arguments that have their buffers' strides."""
         self.latest = ops[0]
         """The operator that `evaluate` last began."""
         self.frees = [buffer for op in ops for buffer in frees.get(op, ())]

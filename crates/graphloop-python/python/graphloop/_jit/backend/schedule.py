@@ -1,17 +1,24 @@
 """From a program to its steps: which operators share a part, and when memory is freed."""
 
+import contextlib
+import functools
 import itertools
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from .. import ir, passes
 from ..ir import operators, primitives
 from ..passes.buffers import Buffer, assign_buffers
 from ..passes.verify_buffers import verify_buffers
 from ..refusal import Line
-from . import grouping, hazards
-from .coverage import Coverage
+from . import coverage, grouping, hazards, ordinary
+from .generated import coverage as generated
 from .generated.fused import Fused
+from .generated.kernel import build_all, is_on
+from .generated.text import NotCovered
 from .parts import Branch, Generated, Part, Place, Repeat, Steps, parts_of, steps_in
+
+Coverage: TypeAlias = generated.Coverage | coverage.Coverage
 
 
 @dataclass
@@ -26,15 +33,19 @@ class Schedule:
 
 def schedule(program: ir.Program, line: Line, *, is_fused: bool) -> Schedule:
     """It uses the program up."""
+    covered: Coverage | None = None
     if is_fused:
-        arranging = [grouping.sink_counters, grouping.inline_fills, passes.remove_dead_code]
-        passes.run(program, [*arranging, grouping.group])
+        covered = (generated if is_on(program.device) else coverage).Coverage(program)
+        passes.run(
+            program, [functools.update_wrapper(functools.partial(_arrange, covered), _arrange)]
+        )
     buffers = assign_buffers(program, line)
     if passes.is_verifying():
         ir.verify(program, after="assign_buffers")
         verify_buffers(program, buffers)
-    scheduler = _Scheduler(program, buffers, is_fused)
+    scheduler = _Scheduler(program, buffers, covered)
     steps = scheduler.steps(program.body)
+    build_all(part.ordinary for part in parts_of(steps) if part.ordinary)
     outputs = [buffers[value] for value in program.outputs]
     used = dict.fromkeys(outputs)
     for step in steps_in(steps):
@@ -43,11 +54,18 @@ def schedule(program: ir.Program, line: Line, *, is_fused: bool) -> Schedule:
     return Schedule(steps, [buffer for buffer in used if buffer.is_fixed], inputs, outputs)
 
 
+def _arrange(covered: Coverage, program: ir.Program) -> None:
+    grouping.sink_counters(program)
+    grouping.inline_fills(program, covered.has)
+    passes.remove_dead_code(program)
+    grouping.group(program, covered.has)
+
+
 class _Scheduler:
     def __init__(
-        self, program: ir.Program, buffers: dict[ir.Value, Buffer], is_fused: bool
+        self, program: ir.Program, buffers: dict[ir.Value, Buffer], covered: Coverage | None
     ) -> None:
-        self._coverage = Coverage(program) if is_fused else None
+        self._coverage, self._device = covered, program.device
         self._places = {value: Place(buffer) for value, buffer in buffers.items()}
         self._frees: dict[ir.Node, list[Buffer]] = {}
         for node in ir.walk(program.body.nodes):
@@ -100,10 +118,24 @@ class _Scheduler:
                 steps.append(self._construct(sort))
                 continue
             ops = [op for op in nodes if isinstance(op, ir.Op)]
+            if sort and isinstance(self._coverage, generated.Coverage):
+                steps += self._ordinary(ops, self._coverage)
+                continue
             for run in hazards.split(ops, self._places) if sort else [ops]:
                 is_fused = bool(sort) and self._count_kernels(run) > 1
                 steps.append(Part(run, self._places, self._frees, is_fused=is_fused))
         return steps
+
+    def _ordinary(self, ops: list[ir.Op], covered: generated.Coverage) -> list[Part]:
+        """One kernel, or those of its halves if it is past the generator's limits."""
+        part = Part(ops, self._places, self._frees, is_fused=False)
+        with contextlib.suppress(NotCovered):
+            if self._count_kernels(ops) > 1:
+                types = [buffer.type for buffer in part.arguments]
+                part.ordinary = covered.plan(ordinary.text_of(part, types, self._device))
+        if part.ordinary or not (half := len(ops) // 2):
+            return [part]
+        return self._ordinary(ops[:half], covered) + self._ordinary(ops[half:], covered)
 
     def _count_kernels(self, ops: list[ir.Op]) -> int:
         """No more than PyTorch would launch."""
@@ -117,7 +149,4 @@ class _Scheduler:
         if isinstance(node, ir.Cond):
             return Branch(test, node.line, self.steps(node.then), self.steps(node.otherwise), frees)
         assert isinstance(node, ir.While)
-        body = self.steps(node.body)
-        for part in parts_of(body):
-            part.is_repeated = True
-        return Repeat(test, node.line, node.tests_first, body, frees)
+        return Repeat(test, node.line, node.tests_first, self.steps(node.body), frees)

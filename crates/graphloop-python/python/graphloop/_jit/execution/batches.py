@@ -1,8 +1,8 @@
 """Taking `torch.vmap`'s batches off a call's arguments, and putting them back on its results."""
 
-import contextlib
 import math
-from collections.abc import Iterator
+import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,62 +17,77 @@ _as_vmap = Private("torch._C:_functorch.CVmapInterpreterPtr")
 _VMAP = Private("torch._C:_functorch.TransformType.Vmap")
 _unwrap = Private("torch._C:_functorch._unwrap_batched")
 _wrap = Private("torch._C:_functorch._add_batch_dim")
+transforms = Private("torch._C:_functorch.get_dynamic_layer_stack_depth")
 is_wrapped = Private("torch._C:_functorch.is_functorch_wrapped_tensor")
 tree_map = Private("torch.utils._pytree:tree_map")
+
+MAPPED = torch.vmap(len).__code__
+"""The code of each function that `torch.vmap` returns."""
 
 
 class Batches:
     """The calls of `vmap` around this one, the outermost first. Their lanes count as one row."""
 
+    __slots__ = ("_levels", "_saved", "_vmaps", "lanes", "sizes")
+
     def __init__(self, layers: list[Any]) -> None:
-        self._vmaps = [_as_vmap(layer) for layer in layers]
+        self._vmaps = [*map(_as_vmap.get(), layers)]
         self._levels = [layer.level() for layer in layers]
-        self._sizes = [vmap.batchSize() for vmap in self._vmaps]
-        self.lanes: int = math.prod(self._sizes)
+        self.sizes = [vmap.batchSize() for vmap in self._vmaps]
+        self.lanes: int = math.prod(self.sizes)
 
     @staticmethod
     def around() -> "Batches | None":
-        """Unless another transform is among them."""
-        layers = _layers()
-        return (
-            Batches(layers)
-            if layers and all(each.key() == _VMAP.get() for each in layers)
-            else None
-        )
+        """Unless another transform is among them, or there are no lanes."""
+        layers, vmap = _layers.get()(), _VMAP.get()
+        for layer in layers:
+            if layer.key() != vmap:
+                return None
+        return batches if (batches := Batches(layers)).lanes else None
 
-    def allow_own_draws(self) -> bool:
-        return all(vmap.randomness().name == "Different" for vmap in self._vmaps)
+    def randomness(self) -> tuple[str, ...]:
+        return tuple(vmap.randomness().name.lower() for vmap in self._vmaps)
 
-    @contextlib.contextmanager
-    def suspended(self) -> Iterator[None]:
-        saved = [_pop() for _ in self._levels]
-        try:
-            yield
-        finally:
-            for layer in reversed(saved):
-                _push(layer)
+    def __enter__(self) -> None:
+        """Suspends the transforms."""
+        pop = _pop.get()
+        self._saved = [pop() for _ in self._levels]
+
+    def __exit__(self, *_: object) -> None:
+        for layer in reversed(self._saved):
+            _push.get()(layer)
 
     def unwrapped(self, tensor: Tensor) -> Tensor:
         """With the lanes as its first dimension. The transforms must be suspended."""
         dims: list[int | None] = []
         for level in reversed(self._levels):
-            tensor, dim = _unwrap(tensor, level)
+            tensor, dim = _unwrap.get()(tensor, level)
             dims.insert(0, dim)
         if dims == [0]:
             return tensor
         for at, dim in enumerate(dims):
             tensor = tensor.unsqueeze(at) if dim is None else tensor.movedim(at + dim, at)
-        return tensor.expand(*self._sizes, *tensor.shape[len(dims) :]).flatten(0, len(dims) - 1)
+        return tensor.expand(*self.sizes, *tensor.shape[len(dims) :]).flatten(0, len(dims) - 1)
 
-    def split(self, tensor: Tensor) -> Tensor:
-        """With a dimension for each `vmap` in place of its first."""
-        return tensor.unflatten(0, self._sizes) if self._sizes[1:] else tensor
+    def split(self, tensors: list[Tensor]) -> list[Tensor]:
+        """With a dimension for each `vmap` in place of their first."""
+        return [t.unflatten(0, self.sizes) for t in tensors] if len(self.sizes) > 1 else tensors
 
-    def wrapped(self, tensor: Tensor) -> Tensor:
+    def wrapped(self, tensors: list[Tensor]) -> list[Tensor]:
         """Of what `split` has given."""
+        wrap = _wrap.get()
         for level in self._levels:
-            tensor = _wrap(tensor, 0, level)
-        return tensor
+            tensors = [wrap(tensor, 0, level) for tensor in tensors]
+        return tensors
+
+
+def remapped(mapped: Any, change: Callable[[Any], Any]) -> Any:
+    """What `torch.vmap` would have returned for `change` of its function."""
+    cells = dict(zip(MAPPED.co_freevars, mapped.__closure__, strict=True))
+    function = cells["func"].cell_contents
+    is_nested = getattr(function, "__code__", None) is MAPPED
+    cells["func"] = types.CellType(remapped(function, change) if is_nested else change(function))
+    return types.FunctionType(MAPPED, mapped.__globals__, None, None, tuple(cells.values()))
 
 
 def map_tensors(change: Any, value: Any) -> Any:

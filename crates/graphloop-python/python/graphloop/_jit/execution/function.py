@@ -15,9 +15,10 @@ from ..frontend.control_flow import callee
 from ..frontend.convert import converted
 from ..refusal import Line
 from ..reports import Explanation, InPython, Totals
-from . import joining, record
+from . import batches, joining, record
 from .host_call import Host, HostCall
-from .lanes import PLAIN, LaneProgram, Lanes
+from .lane_programs import InOneKernel
+from .lanes import PLAIN, Lanes
 from .record import Root
 from .recording import Options, Recording
 from .recording_cache import MOST_RECORDINGS, TRANSFORMED, Found, Recordings, Refusal
@@ -36,8 +37,9 @@ class Function:
         self._whole, self._host = Recordings(self._line, options, patience), Host(options)
         self._joined = Recordings(self._line, options._replace(only_joins=True), math.inf)
         self._lanes = Lanes(self._line, options._replace(strict=False), patience)
-        self.latest: Recording | LaneProgram | HostCall | None = None
+        self.latest: Recording | InOneKernel | HostCall | None = None
         self._unchecked = 0
+        self._transforms = batches.transforms.get()
 
     @property
     def count(self) -> int:
@@ -48,10 +50,16 @@ class Function:
             return callee(self._function)(*args, **kwargs)
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.call)(args, kwargs)
+        root, whole = (self._function, args, kwargs), self._whole
+        if self._transforms():
+            mapped, launched = self._lanes.run(root, self.call)
+            if mapped is not PLAIN:
+                # Lanes that were called one by one have left the last one's.
+                self.latest = launched or self.latest
+                return mapped
         if self._unchecked > 0 and not scopes.is_recording():
             self._unchecked -= 1
             return self._function(*args, **kwargs)
-        root, whole = (self._function, args, kwargs), self._whole
         with whole.lock:
             if scopes.is_recording() or joining.is_on_gpu():
                 return self._join(root)
@@ -64,11 +72,6 @@ class Function:
         if not result.cause and not result.error:
             # The launch has come to an exception, and has been undone.
             return self._function(*args, **kwargs)
-        if result[1:3] == TRANSFORMED:
-            mapped, program = self._lanes.run(root, self.call)
-            if mapped is not PLAIN:
-                self.latest = program or self.latest or self._host.begin(result)
-                return mapped
         if self._options.strict:
             raise self._without_source() or result.exception()
         self.latest = call = self._host.begin(result)
@@ -110,7 +113,7 @@ class Function:
             return latest.launches.report()
         return latest.report() if latest else None
 
-    def recordings_used(self) -> list[Recording | LaneProgram]:
+    def recordings_used(self) -> list[Recording | InOneKernel]:
         """By the last call."""
         if (latest := self.latest) is None:
             fail(CaptureError, "the function has not been recorded yet", "Call it first.")

@@ -18,13 +18,16 @@ from ..._capture import scopes
 from ..._user_code import is_library
 from ..._warnings import warn
 from ..frontend import source
+from ..refusal import here
 from ..regions import hosted
 from ..regions.hosted import Twin
 from ..regions.outline import Region
 from ..reports import Launches
 from . import joining, record, routes
+from .batches import MAPPED, remapped
+from .lanes import PLAIN, Lanes
 from .recording import Options
-from .recording_cache import Refusal
+from .recording_cache import MOST_RECORDINGS, Refusal
 from .sites import Site
 
 _RELAYS = (
@@ -46,6 +49,8 @@ class Host:
     def __init__(self, options: Options) -> None:
         self.options = options._replace(is_region=True)
         self.sites: dict[Region, Site] = {}
+        self.lanes: dict[object, Lanes] = {}
+        """By its code, the programs of each function that is mapped, but not decorated."""
         self.leading: dict[int, types.CodeType] = {}
         """By its id, the code of each twin that has led to a launch."""
         self._calls, self.is_on_gpu = 0, False
@@ -120,7 +125,8 @@ class HostCall:
         if kind is types.BuiltinFunctionType or (kind is type and function in _CONVERSIONS):
             return self._watched(function) if self._is_exploring else function
         if kind is types.FunctionType:
-            return self._twin(function)
+            is_mapped = function.__code__ is MAPPED
+            return remapped(function, self._by_lanes) if is_mapped else self._twin(function)
         if kind is types.MethodType and function.__func__ is torch.Tensor.register_hook:
             return lambda hook: function(self._later(hook))
         if kind is types.MethodType:
@@ -193,6 +199,27 @@ class HostCall:
                 self._lead()
                 is_hosted = isinstance(latest, HostCall)
                 self.launches.extend(latest.launches) if is_hosted else self.launches.add(latest)
+            return result
+
+        return call
+
+    def _by_lanes(self, function: Any) -> Any:
+        """A function under `torch.vmap`, as if it were decorated."""
+        if hasattr(type(function), "_latest"):
+            return self._adopting(function)
+        host, code = self._host, getattr(function, "__code__", type(function))
+        if code not in host.lanes:
+            options = host.options._replace(is_region=False)
+            host.lanes[code] = Lanes(here(), options, MOST_RECORDINGS)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            root = function, args, kwargs
+            result, launched = host.lanes[code].run(root, function)
+            if result is PLAIN:
+                return function(*args, **kwargs)
+            self._lead()
+            if launched:
+                self.launches.add(launched)
             return result
 
         return call

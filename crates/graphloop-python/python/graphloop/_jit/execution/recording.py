@@ -15,6 +15,7 @@ from ..._frameworks.private import Private
 from ..._native import Plan, Report, Run, Stream, cpu_stream
 from .. import ir
 from ..backend.generated import choose
+from ..backend.generated.translate import draws
 from ..backend.inductor import Kernel
 from ..backend.parts import Part
 from ..errors import cut_short
@@ -57,6 +58,19 @@ def is_left_to_python(error: BaseException, options: Options) -> bool:
 
 class Undone(Exception):
     """A launch has met what only Python can do, and has left no trace. It holds the failure."""
+
+
+class Outputs:
+    """Takes the place of a program's results, and gives the copies of its outputs as they are."""
+
+    def __init__(self, count: int, skipped: int = 0, results: Any = None) -> None:
+        self.cloned, self._skipped, self._results = range(count), skipped, results
+
+    def deliver(self, objects: list[Any], clones: list[torch.Tensor]) -> list[torch.Tensor]:
+        return clones
+
+    def deliver_messages(self, objects: list[Any], clones: list[torch.Tensor]) -> None:
+        self._results.deliver_messages(objects, clones[self._skipped :])
 
 
 def checker(program: record.Program, call: Call) -> Callable[[list[Any]], bool]:
@@ -107,7 +121,11 @@ class Recording:
         return is_pythons or is_left_to_python(error, self.options)
 
     def kernels_for(self, binding: Binding) -> dict[Part, Kernel]:
-        return self._kernels if binding.layouts == self._layouts else {}
+        """Only a capture of our own can lend a generated kernel the generator's state."""
+        kernels = self._kernels if binding.layouts == self._layouts else {}
+        if scopes.is_recording():
+            return kernels
+        return {part: kernel for part, kernel in kernels.items() if not draws(part.ops)}
 
     @property
     def text(self) -> str:

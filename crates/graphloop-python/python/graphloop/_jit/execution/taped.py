@@ -20,26 +20,13 @@ from . import copies, record
 from .binding import Inputs
 from .compiler import compile_program
 from .ordering import Order
-from .recording import Options, Recording, Undone
+from .recording import Options, Outputs, Recording, Undone
 from .replay import no_grad_no_autocast
 from .tapes import Kept, Tapes
 
 
 class OutOfTape(Unforeseen):
     """A launch has made more passes than its tapes hold. It holds the counts of those."""
-
-
-class _Outputs:
-    """Takes the place of a program's results, and gives the copies of its outputs as they are."""
-
-    def __init__(self, count: int, skipped: int = 0, results: Any = None) -> None:
-        self.cloned, self._skipped, self._results = range(count), skipped, results
-
-    def deliver(self, objects: list[Any], clones: list[Tensor]) -> list[Tensor]:
-        return clones
-
-    def deliver_messages(self, objects: list[Any], clones: list[Tensor]) -> None:
-        self._results.deliver_messages(objects, clones[self._skipped :])
 
 
 class Taped:
@@ -101,7 +88,7 @@ class Taped:
             Call(call.objects + shared, call.passed),
             # Python must make the changes that need a gradient, if there is an exception.
             self._options._replace(is_region=self._options.is_region or bool(skipped)),
-            results=_Outputs(skipped + len(program.results.cloned), skipped, program.results),
+            results=Outputs(skipped + len(program.results.cloned), skipped, program.results),
             failures=program.failures + short,
         )
         return self.forward
@@ -151,7 +138,7 @@ class Taped:
                     own,
                     Call(own, len(slopes)),
                     self._options._replace(max_iterations=None),
-                    results=_Outputs(len(half.outputs)),
+                    results=Outputs(len(half.outputs)),
                     failures=[],
                     host_inputs=[],
                     mirrors=[],

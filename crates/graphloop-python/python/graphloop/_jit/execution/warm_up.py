@@ -14,10 +14,10 @@ from torch import Tensor
 
 from ..._torch.random import tally
 from .. import ir
-from ..backend import timing
 from ..backend.inductor import Kernel
 from ..backend.kernels import Kernels, Unsafe, run_safely
 from ..backend.parts import Branch, Generated, Memory, Part, Steps, parts_of, run_eagerly
+from ..ir import operators
 from ..ir.primitives import unexpanded
 from ..passes.buffers import Buffer
 from .generated import Launches
@@ -34,16 +34,14 @@ def warm_up(
 ) -> dict[Part, Kernel]:
     """The kernels of the parts that are compiled. What it writes to `tapes` stays."""
     parts, is_on_gpu = list(parts_of(steps)), device.type == "cuda"
-    is_compiled = any(part.is_fused for part in parts)
-    if not is_compiled and not is_on_gpu:
+    if not is_on_gpu and not any(part.is_fused or part.ordinary for part in parts):
         return {}
     states = [(generator, generator.get_state()) for generator in generators]
     written = {buffer for part in parts for buffer in part.written if buffer.is_input}
     saved = [(tensor := unexpanded(fixed[buffer]), tensor.clone()) for buffer in written - {*tapes}]
     walk = _Walk(kernels, device)
     try:
-        with timing.as_in_a_loop() if is_compiled and is_on_gpu else contextlib.nullcontext():
-            walk.everything(steps, dict(fixed))
+        walk.everything(steps, dict(fixed))
     finally:
         for generator, state in states:
             generator.set_state(state)
@@ -100,9 +98,12 @@ class _Walk:
     def _part(self, part: Part, memory: Memory) -> None:
         if isinstance(part, Generated):
             return self._generated(part, memory)
-        if part.is_fused and (kernel := self._kernels.of(part, memory)):
+        if (part.is_fused or part.ordinary) and (kernel := self._kernels.of(part, memory)):
             self.found[part] = kernel
-        run_part(part, None, memory, self._run)
+        # A generated kernel spares the loading of PyTorch's own.
+        is_safe = self._is_on_course or not any(map(operators.may_fault, part.ops))
+        is_launched = part.ordinary and is_safe and self._device.type == "cuda"
+        run_part(part, self.found.get(part) if is_launched else None, memory, self._run)
 
     def _run(self, op: ir.Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
         is_on_gpu = self._device.type == "cuda"

@@ -21,6 +21,7 @@ _MAY_DEVICE_ASSERT = (
     *("multinomial", "bernoulli", "poisson", "normal", "unpool", "repeat_interleave", "search"),
 )
 _DIVIDING = ("div", "floor_divide", "remainder", "fmod")
+_PURE_NAMES = {"normal_": "normal_functional"}
 _OWN = (primitives.copy, primitives.undefined, primitives.strided)
 
 
@@ -33,6 +34,18 @@ def name_of(node: object) -> str:
 def is_pure(op: Op) -> bool:
     """Whether equal operands are sure to give equal results. A custom operator's may not."""
     return not op.has_effect and (op.function in _OWN or bool(name_of(op)))
+
+
+def pure_twin(function: Any) -> Any:
+    """The operator that returns what this one writes into its first argument, if there is one."""
+    name = function.overloadpacket.__name__ if getattr(function, "namespace", "") == "aten" else ""
+    packet = name.endswith("_") and getattr(aten, _PURE_NAMES.get(name, name[:-1]), None)
+
+    def formals(overload: Any) -> list[tuple[str, str]]:
+        return [(each.name, str(each.type)) for each in overload._schema.arguments]
+
+    twins = (getattr(packet, overload) for overload in packet.overloads()) if packet else ()
+    return next((twin for twin in twins if formals(twin) == formals(function)), None)
 
 
 def is_elementwise(op: Op) -> bool:

@@ -1,12 +1,29 @@
 """The few operators that ATen lacks."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..._frameworks.private import Private
 from ..._torch.random import tally
 from .values import Type
+
+# Inductor's own, which pass by the dispatcher. They allocate on the current device.
+_allocate_on_cpu = Private("torch._C._dynamo.guards:_empty_strided_cpu")
+_allocate_on_gpu = Private("torch._C._dynamo.guards:_empty_strided_cuda")
+
+
+def allocator(device: torch.device) -> Callable[..., Tensor]:
+    """A quick function of a shape, strides and a dtype, for as long as the current GPU stays."""
+    if device.type != "cuda":
+        return _allocate_on_cpu.get()
+    if device.index == torch.cuda.current_device():
+        return _allocate_on_gpu.get()
+    empty = functools.partial(torch.empty_strided, device=device)
+    return lambda shape, stride, dtype: empty(shape, stride, dtype=dtype)
 
 
 def unexpanded(tensor: Tensor) -> Tensor:

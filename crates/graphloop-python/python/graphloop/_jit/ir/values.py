@@ -65,6 +65,11 @@ class Type:
     def contiguous(self) -> Type:
         return Type.of(torch.empty(self.shape, dtype=self.dtype, device="meta"))
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether its elements fill their memory, with no gaps or overlaps."""
+        return not self.numel or (self.extent == self.numel and not self.overlaps())
+
     def dense(self) -> Type:
         """With the dimensions in the same order in memory, and no gaps or overlaps."""
         return Type.of(torch.empty_like(self.empty("meta")))

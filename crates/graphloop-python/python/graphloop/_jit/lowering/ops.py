@@ -63,7 +63,7 @@ def _by_address(value: traced.Value, line: Line) -> ir.View:
     root, link = type_of(value.root), value
     while link.view and link.view.function is not primitives.strided:
         link = link.view.base
-    if link.view or root.dense().layout != root.layout:
+    if link.view or not root.is_dense:
         cause = "as_strided reads the memory of a tensor that has gaps, or overlaps another"
         refuse(cause, "Clone the tensor first.", line)
     view = traced.viewer(value)(root.empty("meta"))

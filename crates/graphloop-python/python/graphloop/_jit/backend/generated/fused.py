@@ -1,5 +1,6 @@
 """A run of nodes as one operator, which one generated kernel computes."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -80,15 +81,10 @@ class Fused:
         targets = [translator.input(value) for value in self._outputs]
         for value, target in zip(self._outputs, targets, strict=True):
             translator.values |= {self._bases[value]: target} if value in self._bases else {}
-        if self.draws:
-            require(text.is_cuda, "a draw on the CPU")
-            words = text.define("input", torch.int64, [2])
-            text.generator = words.view([], [0]), words.view([], [1])
-        translator.nodes(self._nodes)
+        with translator.drawing() if self.draws else contextlib.nullcontext():
+            translator.nodes(self._nodes)
         for value, target in zip(self._outputs, targets, strict=True):
             text.lines.append(f"output {translator.values[value]} over {target}")
-        if text.generator:
-            text.lines.append(f"output {text.choose([2], 'i0 - 1', *text.generator)} over {words}")
         return text
 
     def nodes(self) -> list[ir.Node]:

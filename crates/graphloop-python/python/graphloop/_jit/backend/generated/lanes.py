@@ -1,5 +1,7 @@
 """One program for many lanes, as a kernel that the host launches until no lane has paused."""
 
+import ctypes
+import functools
 import time
 from collections.abc import Sequence
 
@@ -7,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ... import ir
+from ...ir import primitives
 from .kernel import Kernel, new_text
 from .text import require
 from .translate import Translator
@@ -16,6 +19,8 @@ MOST_SCRATCH = 1 << 30
 
 
 class LanesKernel:
+    """It serves one call at a time."""
+
     def __init__(
         self,
         body: ir.Region,
@@ -26,49 +31,70 @@ class LanesKernel:
     ) -> None:
         """Each input's strides begin with that from lane to lane. Raises `NotCovered`."""
         require(lanes <= MOST_LANES, "so many lanes")
-        translator, read = (
-            Translator(text := new_text(device), limit),
-            {*ir.free_values(body.nodes), *body.yields},
-        )
+        translator = Translator(text := new_text(device), limit)
+        read = {*ir.free_values(body.nodes), *body.yields}
         self._used = [at for at, value in enumerate(strides) if value in read]
         for value in filter(read.__contains__, strides):
-            translator.values[value] = text.input(
-                value.type.dtype, value.type.shape, strides[value][1:]
-            )
+            like = value.type
+            translator.values[value] = text.input(like.dtype, like.shape, strides[value][1:])
         translator.nodes(body.nodes)
         likes = [value.type.dense() for value in body.yields]
         for value, like in zip(body.yields, likes, strict=True):
             text.lines.append(f"output {translator.values[value]} {list(like.stride)}")
-        steps = [own[0] for value, own in strides.items() if value in read] + [
-            like.numel for like in likes
-        ]
-        self._kernel, self._device = Kernel(text, device, lanes=(lanes, steps)), device
-        self._outputs = [
-            ((lanes, *like.shape), (like.numel, *like.stride), like.dtype) for like in likes
-        ]
-        code = self._kernel.code
-        require(
-            code.scratch_bytes <= MOST_SCRATCH and code.cycles < code.separate_cycles,
-            "lanes of this size",
-        )
-        self.form, self._counts, self._scratch_bytes = code.form, code.counts, code.scratch_bytes
+        steps = [own[0] for value, own in strides.items() if value in read]
+        steps += [like.numel for like in likes]
+        self._kernel = Kernel(text, device, lanes=(lanes, steps))
+        self.code = code = self._kernel.code
+        self.is_by_threads = code.form == "lanes of one thread"
+        require(code.scratch_bytes <= MOST_SCRATCH, "lanes of this size")
+
+        self._allocate, self._must_wait = primitives.allocator(device), code.pauses or bool(limit)
+        self._outputs = [((lanes, *t.shape), (t.numel, *t.stride), t.dtype) for t in likes]
+        self._rows = (code.rows, code.counts), (code.counts, 1), torch.int64
+        self._scratch = code.scratch_bytes and ((code.scratch_bytes,), (1,), torch.uint8)
+        is_on_gpu = device.type == "cuda"
+        self._words = torch.zeros(2, dtype=torch.int32, device="cpu", pin_memory=is_on_gpu)
+        self._address = self._words.data_ptr()
+        self._flags = (ctypes.c_int32 * 2).from_address(self._address)
+        """Whether a lane has paused, and whether one has met the limit."""
+
+    def compile(self) -> None:
         self._kernel.compile()
 
-    def run(
-        self, inputs: Sequence[Tensor], deadline: float
-    ) -> tuple[list[Tensor], list[int], bool]:
-        """The outputs, the counts, and whether the deadline has cut it short."""
-        device, counts = self._device, self._counts
-        words = torch.zeros(counts + 1, dtype=torch.int64, device=device)
-        scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=device)
-        outputs = [
-            torch.empty_strided(shape, stride, dtype=dtype, device=device)
-            for shape, stride, dtype in self._outputs
-        ]
-        tensors = [inputs[at] for at in self._used] + outputs
-        while True:
-            self._kernel.launch(scratch, words, tensors)
-            *counted, pause_words = words.tolist()
-            if not (has_paused := bool(pause_words & 1)) or time.monotonic() > deadline:
-                return outputs, counted, has_paused
-            words[counts] = 1 << 32
+    def start(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs, which `finish` completes."""
+        allocate = self._allocate
+        outputs = [allocate(*layout) for layout in self._outputs]
+        self.counts = allocate(*self._rows)
+        scratch = allocate(*self._scratch) if self._scratch else self.counts
+        words = [scratch.data_ptr(), self._address, self.counts.data_ptr(), 0]
+        words += [inputs[at].data_ptr() for at in self._used]
+        words += map(Tensor.data_ptr, outputs)
+        self._flags[0] = self._flags[1] = 0
+        self._running = self._kernel.enqueue(words), words, scratch
+        return outputs
+
+    def finish(self, deadline: float) -> bool:
+        """Whether a lane was cut short. It does not wait for lanes that are certain to be brief."""
+        (stream, words, _), flags = self._running, self._flags
+        del self._running
+        while self._must_wait:
+            if stream:
+                stream.synchronize()
+            if not flags[0] or time.monotonic() > deadline:
+                break
+            flags[0], words[3] = 0, words[3] + 1
+            self._kernel.enqueue(words)
+        return bool(flags[0] or flags[1])
+
+    @property
+    def has_paused(self) -> bool:
+        return bool(self._flags[0])
+
+
+def totals(rows: Tensor, masks: Sequence[int]) -> list[int]:
+    """Of each column of counts. Those at `masks` hold bits."""
+    found = (rows := rows.cpu()).sum(0).tolist()
+    for at in masks:
+        found[at] = functools.reduce(int.__or__, rows[:, at].unique().tolist())
+    return found

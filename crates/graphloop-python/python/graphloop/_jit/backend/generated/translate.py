@@ -1,6 +1,7 @@
 """From nodes of the IR, with their loops and branches, to the generator's text."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -27,6 +28,16 @@ class Translator:
 
     def input(self, value: ir.Value) -> Tensor:
         return self.text.input(value.type.dtype, value.type.shape, value.type.stride)
+
+    @contextlib.contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Adds an argument with the generator's seed and offset, which the block moves on."""
+        text = self.text
+        require(text.is_cuda, "a draw on the CPU")
+        words = text.define("input", torch.int64, [2])
+        text.generator = words.view([], [0]), words.view([], [1])
+        yield
+        text.lines.append(f"output {text.choose([2], 'i0 - 1', *text.generator)} over {words}")
 
     def nodes(self, nodes: Sequence[ir.Node]) -> None:
         for node in nodes:
@@ -78,7 +89,7 @@ class Translator:
             )
             require(is_plain or fits, "a change in place by a wider type")
             return rules.lower(
-                self.text, updates.pure_twin(op.function), (old, *args[1:]), kwargs, [own]
+                self.text, operators.pure_twin(op.function), (old, *args[1:]), kwargs, [own]
             )[0]
 
         return [updates.updated(self.text, self.values[op.bases[0]], like, op.args[0].path, change)]
