@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include <type_traits>
 #include <utility>
@@ -144,7 +145,9 @@ GRAPHLOOP_SHUFFLE(__shfl_down_sync, own + by < first + width ? own + by : own)
 GRAPHLOOP_SHUFFLE(__shfl_xor_sync, (own ^ by) < first + width ? own ^ by : own)
 
 #define GRAPHLOOP_ATOMIC(name, next) \
-    template <class T> T name(T* at, imitation::Same<T> value) { return imitation::update(at, [=](T old) { return T(next); }); }
+    template <class T> T name(T* at, imitation::Same<T> value) { return imitation::update(at, [=](T old) { return T(next); }); } \
+    template <class T> T name##_block(T* at, imitation::Same<T> value) { return name(at, value); } \
+    template <class T> T name##_system(T* at, imitation::Same<T> value) { return name(at, value); }
 GRAPHLOOP_ATOMIC(atomicAdd, old + value) GRAPHLOOP_ATOMIC(atomicSub, old - value) GRAPHLOOP_ATOMIC(atomicExch, value)
 GRAPHLOOP_ATOMIC(atomicMin, value < old ? value : old) GRAPHLOOP_ATOMIC(atomicMax, value > old ? value : old)
 GRAPHLOOP_ATOMIC(atomicAnd, old & value) GRAPHLOOP_ATOMIC(atomicOr, old | value) GRAPHLOOP_ATOMIC(atomicXor, old ^ value)
@@ -152,6 +155,8 @@ GRAPHLOOP_ATOMIC(atomicInc, old >= value ? 0 : old + 1) GRAPHLOOP_ATOMIC(atomicD
 template <class T> T atomicCAS(T* at, imitation::Same<T> wanted, imitation::Same<T> value) {
     return imitation::update(at, [=](T old) { return old == wanted ? value : old; });
 }
+#define atomicCAS_block atomicCAS
+#define atomicCAS_system atomicCAS
 
 // As `fmin` and `fmax`, these give the other operand for a NaN.
 template <class A, class B, class T = imitation::Number<A, B>> T min(A a, B b) { return T(b) < T(a) || a != a ? T(b) : T(a); }
@@ -163,6 +168,14 @@ inline int __clz(int value) { return value ? __builtin_clz(value) : 32; }
 inline int __clzll(long long value) { return value ? __builtin_clzll(value) : 64; }
 inline int __ffs(int value) { return __builtin_ffs(value); }
 inline int __ffsll(long long value) { return __builtin_ffsll(value); }
+inline unsigned __brev(unsigned value) {
+    unsigned reversed = 0;
+    for (int bit = 0; bit < 32; bit++) reversed = reversed << 1 | (value >> bit & 1);
+    return reversed;
+}
+inline long long clock64() { timespec now; return clock_gettime(CLOCK_MONOTONIC, &now), now.tv_sec * 1000000000ll + now.tv_nsec; }
+inline void __nanosleep(unsigned) {}
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 inline int __float_as_int(float value) { return imitation::bits<int>(value); }
 inline unsigned __float_as_uint(float value) { return imitation::bits<unsigned>(value); }
@@ -172,6 +185,18 @@ inline long long __double_as_longlong(double value) { return imitation::bits<lon
 inline double __longlong_as_double(long long value) { return imitation::bits<double>(value); }
 inline float __saturatef(float value) { return fminf(fmaxf(value, 0), 1); }
 inline float __fdividef(float a, float b) { return a / b; }
+inline float fdividef(float a, float b) { return a / b; }
+inline float __frcp_rn(float value) { return 1 / value; }
+inline float __int2float_rn(int value) { return value; }
+inline float __uint2float_rn(unsigned value) { return value; }
+inline float norm3df(float a, float b, float c) { return hypotf(hypotf(a, b), c); }
+inline double norm3d(double a, double b, double c) { return hypot(hypot(a, b), c); }
+inline float normcdff(float value) { return erfcf(-value * float(M_SQRT1_2)) / 2; }
+inline double normcdf(double value) { return erfc(-value * M_SQRT1_2) / 2; }
+// These saturate, and give 0 for a NaN.
+#define GRAPHLOOP_TO_INT(mode, round) \
+    inline int __float2int_##mode(float value) { return value != value ? 0 : fmin(fmax(round(double(value)), -2147483648.), 2147483647.); }
+GRAPHLOOP_TO_INT(rn, rint) GRAPHLOOP_TO_INT(rz, trunc) GRAPHLOOP_TO_INT(rd, floor) GRAPHLOOP_TO_INT(ru, ceil)
 #define GRAPHLOOP_ROUNDED(name, sign) \
     inline float __f##name##_rn(float a, float b) { return a sign b; } \
     inline double __d##name##_rn(double a, double b) { return a sign b; }
@@ -187,6 +212,9 @@ template <class T> auto graphloop_cospi(T value) { return decltype(cos(value))(c
 #define rsqrtf graphloop_rsqrt<float>
 #define sinpif graphloop_sinpi<float>
 #define cospif graphloop_cospi<float>
+#define __fsqrt_rn sqrtf
+#define __dsqrt_rn sqrt
+#define __exp10f exp10f
 #define __fmaf_rn fmaf
 #define __fma_rn fma
 #define __expf expf

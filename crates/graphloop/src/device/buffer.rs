@@ -182,6 +182,10 @@ impl<T: Pod> Buffer<T> {
         self.cast()
     }
 
+    pub(super) fn may_be_on_host(&self) -> bool {
+        !self.memory.vouched_for
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.len.saturating_mul(size_of::<T>())
     }

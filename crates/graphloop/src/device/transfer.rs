@@ -78,6 +78,7 @@ impl Stream {
         self.blocking("write", &Location::caller(), || {
             self.uses(None, to)?;
             same_length(to.len(), values.len())?;
+            self.await_host_memory(to)?;
             self.copy_bytes(to.address, values.as_ptr() as u64, to.size())
         })
     }
@@ -96,6 +97,7 @@ impl Stream {
                 Error::new(crate::ErrorKind::OutOfMemory, format!("on the host, {error}"))
             })?;
             values.resize(from.len(), T::zeroed());
+            self.await_host_memory(from)?;
             self.copy_bytes(values.as_mut_ptr() as u64, from.address, from.size())
         })?;
         Ok(values)
@@ -171,6 +173,14 @@ impl Stream {
             }
             Ok(())
         })
+    }
+
+    /// A driver may make a copy within the host's memory at once, ahead of the stream's earlier work.
+    fn await_host_memory<T: Pod>(&self, buffer: &Buffer<T>) -> Result<()> {
+        if buffer.may_be_on_host() {
+            self.device().driver().stream_synchronize(self.raw())?;
+        }
+        Ok(())
     }
 
     fn copy_bytes(&self, to: u64, from: u64, bytes: usize) -> Result<()> {

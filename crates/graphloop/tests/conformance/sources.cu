@@ -9,6 +9,7 @@
 
 extern "C" __global__ void usual(float* out, std::int64_t wide) {
   out[0] = std::sqrt(float(uint8_t(wide))), out[1] = -INFINITY, out[2] = FLT_EPSILON;
+  out[4] = __float2int_rn(2.5f) + 10 * __float2int_rd(-0.5f) + (__brev(wide) >> 24), out[5] = normcdff(wide);
   // The stand-in for HIP on CUDA has no halves.
 #if defined(__HIP__) || !defined(WITHOUT_HALVES)
   out[3] = __half2float(__float2half(M_PI));

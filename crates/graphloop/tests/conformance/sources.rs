@@ -79,10 +79,13 @@ fn warps_exchange_values(rig: &Rig) -> Outcome {
 }
 
 fn the_usual_headers_can_be_included(rig: &Rig) -> Outcome {
-    let (usual, out) = (load(rig)?.kernel("usual")?, rig.stream.zeros::<f32>(4)?);
-    // SAFETY: it writes four floats.
+    let (usual, out) = (load(rig)?.kernel("usual")?, rig.stream.zeros::<f32>(6)?);
+    // SAFETY: it writes six floats.
     unsafe { rig.stream.launch(&usual, Grid::new(1, 1), &[&out, &(256 + 49i64)]) }?;
-    assert_eq!(rig.stream.read(&out)?, [7.0, f32::NEG_INFINITY, f32::EPSILON, 3.140625]);
+    assert_eq!(
+        rig.stream.read(&out)?,
+        [7.0, f32::NEG_INFINITY, f32::EPSILON, 3.140625, 132.0, 1.0]
+    );
     Ok(())
 }
 
