@@ -263,6 +263,9 @@ impl<'a> Performer<'a> {
             Progress::Flicker(first, last) => (0, Some((first, -1000)), Some((last, 999))),
             Progress::Counter | Progress::None => (0, None, None),
         };
+        let has_work =
+            |step: &Step| matches!(step, Step::Work(Work::Kernel(_)) | Step::Construct(_));
+        let may_be_empty = early.or(late).is_none() && !steps.iter().any(has_work);
         let body = |s: &Stream| {
             self.count(construct, |counts| counts[1] += 1);
             self.steps(s, &steps[..at], Some(construct))?;
@@ -270,6 +273,9 @@ impl<'a> Performer<'a> {
             if repeat.counter {
                 let [lane, _] = self.lanes(0, None)?;
                 self.rig.kernels.reduce(s, [&lane, &cast(&counter)], 0, Decide::Nothing)?;
+            } else if may_be_empty {
+                // The check refuses an empty body.
+                s.fill(&counter, 0)?;
             }
             self.steps(s, &steps[at..], Some(construct))?;
             late.map_or(Ok(()), |(writer, by)| self.add(s, writer, construct, by))
