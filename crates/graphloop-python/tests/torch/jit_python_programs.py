@@ -53,3 +53,48 @@ class PythonProgram(Program):
             f"log['at'] = {n}",
             "j = log.get('at', -1) + hasattr(box, 'last')",
         )
+
+
+SEQUENCES = """\
+import collections
+
+def counted(start, stop):
+    while start < stop:
+        yield start
+        start += 1
+"""
+
+
+class SequenceProgram(Program):
+    """It grows tuples and deques, and loops over those and over a generator."""
+
+    START = "rows, window = (b + 0,), collections.deque([s.item()], maxlen=3)"
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.text = SEQUENCES + self.text
+
+    def function(self, name, size, result):
+        result += ", rows, list(window)" * (result is RESULT)
+        head, *body = super().function(name, size, result)
+        return [head, *indent([self.START]), *body]
+
+    def loop(self, depth, in_loop):
+        if self.random.random() < 0.7:
+            return super().loop(depth, in_loop)
+        k = self.fresh("k")
+        head = f"for {k} in counted({self.integer(0)} % 3, 5):"
+        return [head, *indent([self.simple(), f"if {self.test(1)}: break", f"j = {k}"])]
+
+    def simple(self):
+        if self.random.random() < 0.55:
+            return super().simple()
+        v, s, one = self.vector(0), self.scalar(0), self.pick("a", "b", "c")
+        return self.pick(
+            f"rows += ({v} + 0,)",
+            f"window.append({s}.item())",
+            "u = max(window) - window[0] + len(window) / 9",
+            f"{one} = sum((row * k for k, row in enumerate(rows)), {v}).sin()",
+            f"{s} = torch.stack([row @ {v} for row in reversed(rows)])[0].cos()",
+            f"{one} = rows[-1] * 0.5",
+        )

@@ -6,7 +6,7 @@ import graphloop as gl
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
 
-from jit_python_programs import PythonProgram  # noqa: E402
+from jit_python_programs import PythonProgram, SequenceProgram  # noqa: E402
 from jit_support import DEVICES, assert_same, define, seeds  # noqa: E402
 
 
@@ -28,3 +28,21 @@ def test_it_means_what_it_means_undecorated(seed, compile, device, capsys, graph
     finally:
         print(program.text)
     assert jitted.recordings == 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("seed", seeds(10))
+def test_its_sequences_are_pythons_and_its_results_share_memory_alike(seed, device):
+    program = SequenceProgram(seed, size=10, draws=False)
+    print(program.text)
+    function = define(program.text)
+    jitted = gl.jit(function, compile=False, strict=True)
+    for args in program.calls(device, torch.float64):
+        outcomes = []
+        for each in (jitted, function):
+            given = [tensor.clone() for tensor in args]
+            results = each(*given)
+            for at, vector in enumerate([*results[:3], *results[9]]):
+                vector.add_(at + 1)
+            outcomes.append((results, given))
+        assert_same(*outcomes, rtol=1e-12, atol=1e-12)

@@ -55,6 +55,8 @@ CASES = {
     "an index that has grown": "chosen, left = [], x.clone()\nwhile left.max() > 2:\n"
     "    chosen.append(int(left.argmax()))\n    left[chosen] = 0\n"
     "return x[chosen], x.outer(x)[:, chosen]",
+    "squeezed indices": "while x.sum() > 1:\n    large = (x > 0).nonzero().squeeze()\n"
+    "    x = x - x.index_select(0, large).mean() * x / x.max() / 2\nreturn x",
     "comprehensions": f"log = []\n{HALVE}    log.append((x.sum(), x))\n"
     "return [size * 2 for size, _ in log], sum((row * k for k, (_, row) in enumerate(log)), x)",
     "lists in step": f"ones, others = [], []\n{HALVE}    ones.append(x); others.append(x + 1)\n"

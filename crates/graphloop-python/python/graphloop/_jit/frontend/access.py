@@ -14,7 +14,7 @@ from ..tracing.number import DeviceNumber
 from ..tracing.symbolic import ARITHMETIC, BITWISE, Lost, Symbolic
 from ..tracing.tails import GROWING, DeviceTail, tail_of
 from ..tracing.trace import Trace, current
-from . import convert, finalizers
+from . import convert, finalizers, progress
 
 _CONTAINERS: Any = (*GROWING, dict, type({}.values()), type({}.items()))
 _UNBOUND = "cannot access local variable '{}' where it is not associated with a value"
@@ -81,6 +81,8 @@ def attribute(owner: Any, name: str) -> Any:
         if any(callable(in_class(type(option), name)) for _, option in owner.options):
             return _Method(owner, name)
         return branches.for_each_option(owner, lambda option: attribute(option, name))
+    if Trace.active and Trace.active.bars:
+        progress.check_read(owner, name)
     found = in_class(type(owner), name)
     is_plain = type(found) is property and not method(owner, "__getattribute__")
     if is_plain and (getter := _twin(found.fget)):

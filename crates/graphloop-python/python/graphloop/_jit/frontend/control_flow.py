@@ -26,7 +26,7 @@ from ..tracing.branches import (
 from ..tracing.choice import DeviceChoice
 from ..tracing.number import DeviceNumber, negate
 from ..tracing.trace import Frame, current
-from . import comparisons, convert, generators, patterns, sequences, source
+from . import comparisons, convert, generators, patterns, progress, sequences, source
 from .access import (
     Fields,
     Items,
@@ -151,6 +151,8 @@ def repeat(test: _Lazy, body: _Block, otherwise: _Block | None = None) -> Outcom
 def iterate(items: Any, body: Any, otherwise: _Block | None = None) -> Outcome:
     if isinstance(items, DeviceChoice):
         return for_each_option(items, lambda option: iterate(option, body, otherwise))
+    if isinstance(items, progress.DeviceBar) or progress.is_bar(type(items)):
+        return progress.iterate(items, body, otherwise, iterate)
     if call := generators.unstarted(items):
         return generators.iterate(call, body, otherwise)
     if counted := sequences.counted(items):

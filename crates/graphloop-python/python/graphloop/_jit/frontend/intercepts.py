@@ -20,7 +20,7 @@ from ..tracing.choice import DeviceChoice
 from ..tracing.symbolic import Symbolic
 from ..tracing.tails import tail_of
 from ..tracing.trace import Trace, current
-from . import access, convert, effects, finalizers, reporting, source, substitutes
+from . import access, convert, effects, finalizers, progress, reporting, source, substitutes
 
 _WRITTEN_IN_PYTHON = (types.FunctionType, functools.partialmethod)
 _CACHED = type(functools.cache(len))
@@ -47,6 +47,8 @@ def callee(function: Any) -> Any:
         return substitutes.BY_ID[id(function)]
     if kind is types.MethodType and isinstance(function.__self__, substitutes.DeviceEvent):
         return function
+    if of_a_bar := progress.stand_in_for(function):
+        return of_a_bar
     if kind is DeviceChoice:
         return lambda *a, **k: branches.for_each_option(function, lambda f: callee(f)(*a, **k))
     if kind is functools.partial:

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from ..state import places
-from ..tracing import lists, number, text
+from ..tracing import branches, lists, number, text
+from ..tracing.choice import DeviceChoice
 from ..tracing.loops import SHORT, Counting
 from ..tracing.number import DeviceNumber
 from ..tracing.sized import DeviceSized
@@ -100,10 +101,17 @@ def counting_if_unknown(function: Any) -> Any:
         return callee(function)
 
     def make(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and isinstance(args[0], DeviceChoice) and function is not range:
+            made = (each._replace(value=make(each.value, **kwargs)) for each in args[0].options)
+            return DeviceChoice([each._replace(value=_listed(each.value)) for each in made])
         is_unknown = any(map(_has_unknown_length, args))
         return (_MAKERS[id(function)] if is_unknown else callee(function))(*args, **kwargs)
 
     return make
+
+
+def _listed(items: Any) -> Any:
+    return items if _has_unknown_length(items) else [*_plain(items)]
 
 
 def _has_unknown_length(items: Any) -> bool:
@@ -127,6 +135,10 @@ def _plain(items: Any) -> Any:
 
 def comprehend(items: Any, comprehension: Callable[[Any], Any]) -> Any:
     """What a comprehension over these items gives. If the device counts them, that is a list."""
+    if isinstance(items, DeviceChoice):
+        return branches.for_each_option(
+            items, lambda each: _listed(comprehend(each, comprehension))
+        )
     if not _has_unknown_length(items):
         return comprehension(_plain(items))
     return convert.traceable(standins.gather)(comprehension, items)

@@ -52,7 +52,7 @@ def is_changing(function: Any, name: str, module: str) -> bool:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, pathlib.Path):
         return not hasattr(pathlib.PurePath, name)
-    if _is_extensions_method(function, owner):
+    if package != "torch" and _is_extensions_method(function, owner):
         return True
     is_named = name in _CHANGING_NAMES.get(package, ())
     return is_named or package in _CHANGING or function in _BUILT_IN

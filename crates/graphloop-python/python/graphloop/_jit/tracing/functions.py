@@ -1,5 +1,6 @@
 """The functions of `math` and NumPy, for numbers that only the device knows."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -113,6 +114,10 @@ def _numpys(value: Any) -> DeviceNumber:
     return DeviceNumber(number.tensor_of(value, torch.float64), was_read=True, is_numpys=True)
 
 
+def _power_for_numpy(base: Any, exponent: Any) -> Any:
+    return number.arithmetic("pow", _numpys(base), exponent)
+
+
 def _is_close_for_numpy(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> DeviceNumber:
     one, other, relative, least = (_numpys(each).tensor for each in (a, b, rtol, atol))
     is_near = ((one - other).abs() <= least + relative * other.abs()) & other.isfinite()
@@ -121,8 +126,8 @@ def _is_close_for_numpy(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> D
 
 _NUMPY_BY_HAND: dict[str, Callable[..., Any]] = {
     "clip": lambda *given: _numpys(DeviceNumber(torch.clamp(*(_numpys(v).tensor for v in given)))),
-    "power": lambda base, exponent: number.arithmetic("pow", _numpys(base), exponent),
-    "square": lambda value: number.arithmetic("pow", _numpys(value), 2),
+    "power": _power_for_numpy,
+    "square": functools.partial(_power_for_numpy, exponent=2),
     "isclose": _is_close_for_numpy,
     "allclose": _is_close_for_numpy,
 }

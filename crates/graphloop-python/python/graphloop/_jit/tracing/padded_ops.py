@@ -1,5 +1,6 @@
 """PyTorch's functions on padded tensors, such that no result depends on the padding."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +13,7 @@ from ..state.heap import no_torch_function
 from . import buffers, indexing, number, scalars, sized
 from .number import DeviceNumber
 from .sized import DeviceSized, Extent
-from .trace import current
+from .trace import Unforeseen, current
 
 _PROBE = 1_000_003
 """A prime, which shows where a padded axis goes when it stands for its size."""
@@ -409,7 +410,12 @@ def _count(tensor: DeviceSized) -> Any:
 
 def _squeeze(tensor: DeviceSized, dim: int | None = None) -> DeviceSized:
     if dim is None or dim % tensor.padded.dim() == tensor.axis:
-        tensor.refuse(what="`squeeze` of that axis")
+        error = Unforeseen("`squeeze` takes away an axis whose size depends on the data")
+        current().fail_if(number.tensor_of(tensor.extent.length == 1, torch.bool), error)
+        others = (
+            at for at, size in enumerate(tensor.padded.shape) if size == 1 and at != tensor.axis
+        )
+        return functools.reduce(_squeeze, reversed([*others]) if dim is None else (), tensor)
     return _along(torch.squeeze, "view", (tensor, dim), {}, tensor)
 
 

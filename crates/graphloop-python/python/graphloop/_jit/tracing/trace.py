@@ -46,6 +46,7 @@ WHY_UNKNOWN = {
         "Index the list, loop over it, stack it or return it.",
     ),
     "DeviceSparse": ("needs a dense tensor", "Multiply a sparse matrix, and do no more with it."),
+    "DeviceBar": ("needs a progress bar, which is made only after the launch", "Only move it."),
     "Clock": ("needs the time, which would be read only while recording", "Move it outside."),
     "DeviceEvent": ("needs a CUDA event that a launch would record", "Use it outside the call."),
     "Lost": ("needs a value that differs too much between paths", "Give it one shape and type."),
@@ -174,6 +175,8 @@ class Trace:
         """Pairs of which the device's path decides whether one is a view of the other."""
         self.finalizers: list[tuple[Callable[[], Any], Line]] = []
         """What finds each new object that has one, and where that was made."""
+        self.bars: set[int] = set()
+        """The ids of the progress bars from before the call that messages move."""
         self.messages: list[Any] = []
         """Calls such as `print`, which are made after each launch."""
         self.stdout, self.filters, self.showing = sys.stdout, [*warnings.filters], showing()
