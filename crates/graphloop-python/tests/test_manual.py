@@ -12,7 +12,7 @@ import pytest
 from graphloop._frameworks.private import OLDEST
 
 ROOT = Path(__file__).parents[3]
-CHART = ROOT / "xtask/chart.py"
+CHART, REFERENCE = ROOT / "xtask/chart.py", ROOT / "xtask/api_reference.py"
 
 pytestmark = pytest.mark.skipif(not (ROOT / "docs").exists(), reason="the manual is not here")
 
@@ -55,3 +55,22 @@ def test_the_chart_takes_each_programs_fastest_peer(tmp_path):
 def test_the_chart_refuses_missing_rows_and_mixed_machines(tmp_path):
     assert "no row for jit-cg-stencil" in chart_of(tmp_path, ["jit-cg-dense"]).stderr
     assert "the other from H100" in chart_of(tmp_path, [], device="H100").stderr
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    page = runpy.run_path(REFERENCE)["page"]()
+    assert (ROOT / "docs/api.md").read_text() == page, f"run: python {REFERENCE} > docs/api.md"
+
+
+def test_each_public_member_and_parameter_is_described():
+    script, missing = runpy.run_path(REFERENCE), []
+    for things in script["public"]().values():
+        for name, thing in things.items():
+            is_class = isinstance(thing, type)
+            parts = script["members"](thing) if is_class else [(name, thing, thing.__doc__)]
+            for part, function, text in parts:
+                is_like_another = re.search(r"^As `|See `|are those of `", text or "")
+                given = script["parameters"](function) if function and not is_like_another else ()
+                missing += [] if text else [(name, part)]
+                missing += [(part, p.name) for p in given if not re.search(rf"\b{p.name}\b", text)]
+    assert not missing
