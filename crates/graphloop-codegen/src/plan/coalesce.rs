@@ -73,14 +73,21 @@ impl Graph {
     }
 }
 
-pub fn copies(plan: &mut Plan) {
+pub fn copies(plan: &mut Plan, device: &Device) {
     let (count, buffers) = (plan.buffers.len(), &plan.buffers);
     let is_argument = |buffer: usize| matches!(buffers[buffer].home, Home::Argument { .. });
     let mut graph = Graph { is_candidate: vec![false; count], edges: vec![Set::new(); count] };
-    let (mut copies, mut is_in_loop) = (Vec::new(), vec![false; count]);
+    let (mut copies, mut wants_shared) = (Vec::new(), vec![false; count]);
     for (stage, depth) in plan.stages() {
-        stage.touches().for_each(|touch| is_in_loop[touch.buffer] |= depth > 0);
-        let Some(source) = source(stage) else { continue };
+        let Some(source) = source(stage) else {
+            // Nothing waits for a scatter, so a tape that a loop only writes is best where it lies.
+            let whole = stage.write == Write::Whole;
+            for touch in stage.loads.iter().chain(whole.then_some(&stage.store)) {
+                let fits = buffers[touch.buffer].block_bytes() <= i64::from(device.shared_bytes);
+                wants_shared[touch.buffer] |= depth > 0 && fits;
+            }
+            continue;
+        };
         let (from, to) = (&buffers[source], &buffers[stage.store.buffer]);
         let is_read_only = from.home == Home::Argument { is_written: false };
         if (&from.shape, from.holder) == (&to.shape, to.holder)
@@ -102,13 +109,13 @@ pub fn copies(plan: &mut Plan) {
         if kept == gone
             || interferes
             || is_argument(gone)
-            || (is_argument(kept) && is_in_loop[gone])
+            || (is_argument(kept) && wants_shared[gone])
         {
             continue;
         }
         let edges = std::mem::take(&mut graph.edges[gone]);
         graph.edges[kept].extend(edges);
-        is_in_loop[kept] |= is_in_loop[gone];
+        wants_shared[kept] |= wants_shared[gone];
         merged.iter_mut().filter(|each| **each == gone).for_each(|each| *each = kept);
     }
     rename(&mut plan.steps, &merged);

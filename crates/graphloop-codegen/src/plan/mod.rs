@@ -113,7 +113,7 @@ fn plan(program: &Program, layout: Layout, device: &Device) -> Result<Plan, Erro
     if plan.stages().len() > MAX_STAGES {
         return Err(Error::TooLarge(MAX_STAGES, "stages"));
     }
-    coalesce::copies(&mut plan);
+    coalesce::copies(&mut plan, device);
     if device.is_ordinary {
         confine::scalars(&mut plan);
     }

@@ -187,5 +187,19 @@ class PartlyInPython(Program):
         return [self.IN_PYTHON] * (self.random.random() < 0.08) + super().statement(*where)
 
 
+class WithGradients(Program):
+    """It also stops gradients, and takes roots on paths where they are real."""
+
+    def simple(self):
+        name = self.pick(*VECTORS)
+        return self.pick(
+            *[super().simple] * 8,
+            lambda: f"{name} = {self.vector(1)} + {self.vector(0)}.detach().cos()",
+            lambda: f"with torch.no_grad(): {name} = {self.vector(1)} / 2",
+            lambda: f"{name} = {name}.sqrt() if {name}.min() > 0.01 else {name}.exp() / 3",
+            lambda: f"u = float({self.scalar(0)}.detach())",
+        )
+
+
 def indent(lines):
     return ["    " + line for line in lines]

@@ -101,8 +101,8 @@ def outcome_with_gradients(function, args, seed=0, parameters=()):
     given = copy.deepcopy(args)
     torch.manual_seed(seed)
     results = function(*given)
-    tensors = [each for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
-    used = [each for at, each in enumerate(tensors) if each.requires_grad and at % 3 != 2]
+    used = [each for at, each in enumerate(tree_leaves(results)) if at % 3 != 2]
+    used = [each for each in used if getattr(each, "requires_grad", False)]
     weights = (torch.arange(each.numel()).to(each).cos().view(each.shape) for each in used)
     loss = sum((each * weight).real.sum() for each, weight in zip(used, weights, strict=True))
     inputs = [each for each in tree_leaves(given) if getattr(each, "requires_grad", False)]
@@ -111,15 +111,15 @@ def outcome_with_gradients(function, args, seed=0, parameters=()):
     return results, [*found], generator_state()
 
 
-def check_gradients(function, *calls, parameters=(), tolerance=None, **options):
+def check_gradients(function, *calls, parameters=(), around=lambda each: each, **options):
     """Makes each call and takes its gradients both ways, compiled and not."""
-    tolerance = tolerance or {"rtol": 1e-7, "atol": 1e-9}
+    tolerance = {"rtol": 1e-7, "atol": 1e-9}
     for is_compiled in [options.pop("compile")] if "compile" in options else (True, False):
         jitted = gl.jit(function, **{"compile": is_compiled, "strict": True, **options})
         with _inductor_for_a_share(function, calls):
             for seed, args in enumerate(calls):
                 want, got = (
-                    outcome_with_gradients(each, args, seed, parameters)
+                    outcome_with_gradients(around(each), args, seed, parameters)
                     for each in (function, jitted)
                 )
                 assert_same(got[0], want[0], **tolerance)

@@ -12,7 +12,15 @@ import graphloop as gl
 torch = pytest.importorskip("torch", reason="torch is not installed")
 
 import torch.nn.functional as F  # noqa: E402
-from jit_support import DEVICES, assert_same, check_gradients, on_gpu, strictly, without_inductor  # noqa: E402
+from jit_support import (  # noqa: E402
+    DEVICES,
+    assert_same,
+    check_gradients,
+    on_gpu,
+    outcome_with_gradients,
+    strictly,
+    without_inductor,
+)
 from torch.utils._pytree import tree_leaves  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
@@ -273,7 +281,7 @@ class TestWithAutograd:
 
     def test_a_modules_parameters_get_theirs_through_eager_code(self, device):
         torch.manual_seed(0)
-        layers = torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4), torch.nn.GELU()
+        layers = torch.nn.Linear(4, 4, bias=False), torch.nn.BatchNorm1d(4), torch.nn.GELU()
         net = torch.nn.Sequential(*layers).to(device, torch.float64)
 
         def train(net, decorate):
@@ -287,7 +295,7 @@ class TestWithAutograd:
                 optimizer.zero_grad()
                 solve(solve(x.tanh()) / 4).var().backward()
                 optimizer.step()
-            return {**net.state_dict(), "0.bias": None}
+            return dict(net.state_dict())
 
         assert_same(train(copy.deepcopy(net), strictly), train(net, lambda f: f), **CLOSE)
 
@@ -412,7 +420,8 @@ class TestWithAutograd:
         args = leaves(device, 3, 3)
         with pytest.warns(gl.CaptureWarning, match="register_hook"):
             assert_same(gradients_of(gl.jit(hooked), *args), gradients_of(hooked, *args))
-        got, want = (torch.func.jvp(each, args, args) for each in (gl.jit(halving), halving))
+        with pytest.warns(gl.CaptureWarning, match="stays on the host"):
+            got, want = (torch.func.jvp(each, args, args) for each in (gl.jit(halving), halving))
         assert_same(got, want)
 
     def test_regions_carry_gradients(self, device):
@@ -458,6 +467,44 @@ class TestWithAutograd:
             return x
 
         check_gradients(again, leaves(device, (3, 4)), parameters=[*layer.parameters()])
+
+    def test_torch_func(self, device):
+        def loss(function):
+            return lambda x, w: function(x.cos(), w).square().sum()
+
+        def transforms(function):
+            x, w = (each.detach() for each in leaves(device, 3, 3))
+            slope, value = torch.func.grad_and_value(loss(function), (0, 1))(x, w)
+            return slope, value, torch.func.jacrev(function)(x, w)
+
+        assert_same(transforms(strictly(halving)), transforms(halving), **CLOSE)
+
+    @pytest.mark.parametrize("kernels", ["always", "never"])
+    def test_vmap_inside_and_outside_a_gradient(self, device, kernels, monkeypatch):
+        monkeypatch.setenv("GRAPHLOOP_KERNELS", kernels)
+        x, w = leaves(device, (5, 3), 3)
+        jitted = strictly(halving)
+        want = gradients_of(lambda x, w: torch.stack([halving(row, w) for row in x]), x, w)
+        assert_same(gradients_of(torch.vmap(jitted, (0, None)), x, w), want, **CLOSE)
+        each = torch.vmap(torch.func.grad(lambda w, row: jitted(row, w).sum()), (None, 0))(w, x)
+        want = [torch.autograd.grad(halving(row, w).sum(), w)[0] for row in x]
+        assert_same(each, torch.stack(want), **CLOSE)
+        assert ("lanes of" in str(jitted.explain())) == (kernels == "always")
+
+    @pytest.mark.parametrize("tape_bytes", [None, 3000])
+    @pytest.mark.parametrize("program", [nested, unused_infinity, straight_through])
+    def test_nested_lanes(self, device, program, tape_bytes, monkeypatch):
+        monkeypatch.setenv("GRAPHLOOP_KERNELS", "always")
+
+        def looped(x, W):
+            lanes = [tree_leaves(program(lane, W)) for lane in x.flatten(0, 1)]
+            return [torch.stack(each).unflatten(0, (2, 3)) for each in zip(*lanes, strict=True)]
+
+        jitted = strictly(program, tape_bytes=tape_bytes)
+        mapped = torch.vmap(torch.vmap(jitted, (0, None)), (0, None))
+        args = leaves(device, (2, 3, 3, 4), (4, 4))
+        got, want = (outcome_with_gradients(each, args)[:2] for each in (mapped, looped))
+        assert_same(tree_leaves(got), tree_leaves(want), **CLOSE)
 
     def test_distributed_data_parallel(self, device, tmp_path):
         class Solver(torch.nn.Module):

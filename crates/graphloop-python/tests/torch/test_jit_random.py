@@ -9,8 +9,8 @@ import graphloop as gl
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
 
-from jit_programs import PartlyInPython, Program  # noqa: E402
-from jit_support import check, define, on_gpu, seeds  # noqa: E402
+from jit_programs import PartlyInPython, Program, WithGradients  # noqa: E402
+from jit_support import DEVICES, check, check_gradients, define, on_gpu, seeds  # noqa: E402
 
 SEEDS = seeds(42)
 LOWERINGS = ["auto", "native", "guarded", "switched", "host"]
@@ -61,3 +61,28 @@ def test_compiled_on_cuda(seed, either_compiler):
         compile=True,
         tolerance={"rtol": 1e-7, "atol": 1e-7},
     )
+
+
+def on_copies(main):
+    """The arguments are no leaves, so that they can be written. Their last values count too."""
+
+    def call(*leaves):
+        args = [each * 1 for each in leaves]
+        # Autograd saves copies, since these programs write tensors that it would need.
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t):
+            return main(*args), args
+
+    return call
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("seed", seeds(24))
+def test_gradients(seed, device, request):
+    if device == "cpu":
+        request.getfixturevalue("graphs_run_as_they_are")
+    program = WithGradients(seed, size=10)
+    print(program.text)
+    calls = [[t.requires_grad_() for t in call] for call in program.calls(device, torch.float64)]
+    # Every other one has so little memory that its loops keep checkpoints.
+    options = {"tape_bytes": [None, 200][seed % 2], "compile": seed % 3 == 0}
+    check_gradients(define(program.text), *calls, around=on_copies, **options)

@@ -15,6 +15,7 @@ _pop = Private("torch._C:_functorch.pop_dynamic_layer_stack")
 _push = Private("torch._C:_functorch.push_dynamic_layer_stack")
 _as_vmap = Private("torch._C:_functorch.CVmapInterpreterPtr")
 _VMAP = Private("torch._C:_functorch.TransformType.Vmap")
+_GRAD = Private("torch._C:_functorch.TransformType.Grad")
 _unwrap = Private("torch._C:_functorch._unwrap_batched")
 _wrap = Private("torch._C:_functorch._add_batch_dim")
 transforms = Private("torch._C:_functorch.get_dynamic_layer_stack_depth")
@@ -25,14 +26,41 @@ MAPPED = torch.vmap(len).__code__
 """The code of each function that `torch.vmap` returns."""
 
 
-class Batches:
+def reverse_mode_layers() -> list[Any]:
+    """The transforms around this call, if each is `grad` or `vmap`."""
+    layers = _layers.get()() or []
+    return layers if all(each.key() in (_VMAP.get(), _GRAD.get()) for each in layers) else []
+
+
+def takes_gradient(layers: list[Any]) -> bool:
+    return any(each.key() == _GRAD.get() for each in layers)
+
+
+class Suspended:
+    """A block without the transforms."""
+
+    __slots__ = ("_levels", "_saved")
+
+    def __init__(self, layers: list[Any]) -> None:
+        self._levels = [layer.level() for layer in layers]
+
+    def __enter__(self) -> None:
+        pop = _pop.get()
+        self._saved = [pop() for _ in self._levels]
+
+    def __exit__(self, *_: object) -> None:
+        for layer in reversed(self._saved):
+            _push.get()(layer)
+
+
+class Batches(Suspended):
     """The calls of `vmap` around this one, the outermost first. Their lanes count as one row."""
 
-    __slots__ = ("_levels", "_saved", "_vmaps", "lanes", "sizes")
+    __slots__ = ("_vmaps", "lanes", "sizes")
 
     def __init__(self, layers: list[Any]) -> None:
         self._vmaps = [*map(_as_vmap.get(), layers)]
-        self._levels = [layer.level() for layer in layers]
+        super().__init__(layers)
         self.sizes = [vmap.batchSize() for vmap in self._vmaps]
         self.lanes: int = math.prod(self.sizes)
 
@@ -47,15 +75,6 @@ class Batches:
 
     def randomness(self) -> tuple[str, ...]:
         return tuple(vmap.randomness().name.lower() for vmap in self._vmaps)
-
-    def __enter__(self) -> None:
-        """Suspends the transforms."""
-        pop = _pop.get()
-        self._saved = [pop() for _ in self._levels]
-
-    def __exit__(self, *_: object) -> None:
-        for layer in reversed(self._saved):
-            _push.get()(layer)
 
     def unwrapped(self, tensor: Tensor) -> Tensor:
         """With the lanes as its first dimension. The transforms must be suspended."""

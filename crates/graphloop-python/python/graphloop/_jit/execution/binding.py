@@ -33,8 +33,8 @@ class Input:
         self.span, self.is_written = overlap.span(tensor), False
         self.overlaps = False
         """Whether it is one of several in a block, which copies of them would tear apart."""
-        self.is_tape = False
-        """Whether it is always used where it lies, and its contents need never be put back."""
+        self.is_argument = self.is_tape = False
+        """A tape is always used where it lies, and its contents need never be put back."""
         self.moves, self.first = 0, weakref.ref(tensor)
 
     def of(self, objects: list[Any]) -> Any:
@@ -61,8 +61,8 @@ class Inputs:
                 self.all.append(new := Input(value, tensor, index.get(id(tensor))))
                 new.is_written, new.overlaps = id(tensor) in written, len(tensors) > 1
                 new.is_tape = value in tapes
-                is_argument = new.at is not None and new.at < passed
-                new.moves = MOST_MOVES * (is_argument and tensor.nbytes <= LARGE)
+                new.is_argument = new.at is not None and new.at < passed
+                new.moves = MOST_MOVES * (new.is_argument and tensor.nbytes <= LARGE)
         self._pick = _picker(self.all)
         self.may_differ = bool(written) and len(self.all) > 1
         """Whether there can be a call whose tensors overlap otherwise."""
@@ -85,7 +85,7 @@ class Inputs:
         return True
 
 
-def _borrowed(address: int, size: int, like: ir.Type, device: torch.device) -> Tensor:
+def borrowed(address: int, size: int, like: ir.Type, device: torch.device) -> Tensor:
     """A tensor on memory that it does not keep. A call checks the address before it launches."""
     empty = torch.empty(0, dtype=like.dtype, device=device)
     return empty.set_(_storage_at(address, device, size), 0, like.shape, like.stride)
@@ -136,7 +136,7 @@ class Binding:
         for each in self._pinned:
             members.setdefault(each.value, []).append(each.of(objects))
         return {
-            self._inputs[value]: _borrowed(
+            self._inputs[value]: borrowed(
                 *overlap.bounds(tensors),
                 value.type if tensors[1:] else ir.Type.of(*tensors),
                 device,

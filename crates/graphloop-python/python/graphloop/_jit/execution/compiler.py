@@ -44,7 +44,7 @@ def compile_trace(
         }
         followed = [root in results.followed for root in outputs]
         pipeline = passes.pipeline(is_fused=is_fused, is_last=False)
-        primal = gradients.prepare(program, needs, followed, pipeline)
+        primal = gradients.prepare(program, needs, followed, pipeline, is_forced=trace.is_lane)
         _check_inputs(trace, lowered, primal, line)
         if primal:
             nothing = Schedule([], [], {}, [])

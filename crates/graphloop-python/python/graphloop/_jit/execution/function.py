@@ -15,6 +15,7 @@ from ..frontend.control_flow import callee
 from ..frontend.convert import converted
 from ..refusal import Line
 from ..reports import Explanation, InPython, Totals
+from ..state import settings
 from . import batches, joining, record
 from .host_call import Host, HostCall
 from .lane_programs import InOneKernel
@@ -22,9 +23,14 @@ from .lanes import PLAIN, Lanes
 from .record import Root
 from .recording import Options, Recording
 from .recording_cache import MOST_RECORDINGS, TRANSFORMED, Found, Recordings, Refusal
+from .transformed import Transformed
 
 _UNCHECKED = 12
 """How many calls pass between two checks, while nothing of a function has reached the device."""
+_WITH_GRADIENT = (
+    "in a capture, a result needs a gradient, whose tape could not grow",
+    "Call it outside the capture, or under `torch.no_grad()`.",
+)
 
 
 class Function:
@@ -37,13 +43,20 @@ class Function:
         self._whole, self._host = Recordings(self._line, options, patience), Host(options)
         self._joined = Recordings(self._line, options._replace(only_joins=True), math.inf)
         self._lanes = Lanes(self._line, options._replace(strict=False), patience)
+        self._transformed = Transformed(self._line, options._replace(strict=False), patience)
         self.latest: Recording | InOneKernel | HostCall | None = None
         self._unchecked = 0
         self._transforms = batches.transforms.get()
 
     @property
     def count(self) -> int:
-        return self._whole.count + self._joined.count + self._lanes.count + self._host.count
+        return (
+            self._whole.count
+            + self._joined.count
+            + self._lanes.count
+            + self._transformed.count
+            + self._host.count
+        )
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if record.is_tracing():
@@ -53,6 +66,8 @@ class Function:
         root, whole = (self._function, args, kwargs), self._whole
         if self._transforms():
             mapped, launched = self._lanes.run(root, self.call)
+            if mapped is PLAIN:
+                mapped, launched = self._transformed.run(root)
             if mapped is not PLAIN:
                 # Lanes that were called one by one have left the last one's.
                 self.latest = launched or self.latest
@@ -75,7 +90,7 @@ class Function:
         if self._options.strict:
             raise self._without_source() or result.exception()
         self.latest = call = self._host.begin(result)
-        if result[1:3] == TRANSFORMED:
+        if result[1:3] == TRANSFORMED and not settings.is_differentiating():
             return self._function(*args, **kwargs)
         try:
             return call.run(self._function, args, kwargs)
@@ -92,7 +107,10 @@ class Function:
                     found = self._joined.make(root)
             # Its numbers must be made inside the capture.
             found = self._joined.find(root) or found
-        if isinstance(found := found or self._whole.make(root), Refusal):
+        found = found or self._whole.make(root)
+        if not isinstance(found, Refusal) and found[0].program.compiled.primal:
+            found = Refusal(self._line, *_WITH_GRADIENT)
+        if isinstance(found, Refusal):
             if self._options.strict or not joining.is_on_gpu():
                 raise found.exception()
             self.latest = self._host.begin(found)

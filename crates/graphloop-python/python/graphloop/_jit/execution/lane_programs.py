@@ -45,10 +45,12 @@ class InOneKernel:
 
     run = True
 
-    def __init__(self, kernel: LanesKernel, lane: "LaneProgram", options: Options) -> None:
-        self.program, self._kernel, self._options = lane.program, kernel, options
-        self.text = lane.program.compiled.text
-        self._constructs = constructs_of(lane.source.body.nodes)
+    def __init__(
+        self, kernel: LanesKernel, program: record.Program, source: ir.Program, options: Options
+    ) -> None:
+        self.program, self._kernel, self._options = program, kernel, options
+        self.text = program.compiled.text or ir.show(source)
+        self._constructs = constructs_of(source.body.nodes)
         kernel.compile()
 
     def outputs(self, tensors: list[Tensor]) -> list[Tensor]:
@@ -207,7 +209,7 @@ class LaneProgram:
             masked = self._masked(batches, are_batched)
         if kernel and (not masked or kernel.code.cycles <= IDLING * self._cycles(masked)):
             with contextlib.suppress(NotCovered):
-                return InOneKernel(kernel, self, self._options)
+                return InOneKernel(kernel, self.program, self.source, self._options)
         return Masked(masked, self, tensors, are_batched, self._options) if masked else None
 
     def _kernel(

@@ -28,7 +28,7 @@ _NO_DRAWS = (
 )
 
 
-def _check(trace: Trace) -> None:
+def check_control(trace: Trace) -> None:
     nodes = traced.nodes_of(trace.program)
     if not any(isinstance(node, traced.Loop | traced.If) for node in nodes):
         raise NothingToGain
@@ -49,7 +49,7 @@ class Lanes(Recordings):
             is_lane=True,
             varying=varying,
             heaps=heaps,
-            check=_check,
+            check=check_control,
         )
         made.bind(program, heaps[-1].call)
         del self._kept[MOST_RECORDINGS - 1 :]
@@ -75,7 +75,7 @@ class Lanes(Recordings):
             return first
 
         with batches, self.lock:
-            lane: Any = function, *_mapped(first_lane, args, kwargs)
+            lane: Any = function, *mapped_arguments(first_lane, args, kwargs)
             if not batched or not (found := self.find(lane) or self._make(lane)):
                 return PLAIN, None
             if type(found) is Refusal:
@@ -106,7 +106,7 @@ class Lanes(Recordings):
         return not settings.is_transformed() and self.make(lane)
 
 
-def _mapped(change: Callable[[Tensor], Tensor], args: Any, kwargs: Any) -> tuple[Any, Any]:
+def mapped_arguments(change: Callable[[Tensor], Tensor], args: Any, kwargs: Any) -> tuple[Any, Any]:
     args = tuple([change(a) if type(a) is Tensor else map_tensors(change, a) for a in args])
     return args, {name: map_tensors(change, each) for name, each in kwargs.items()}
 
@@ -116,7 +116,7 @@ def _one_by_one(
 ) -> Any:
     def run_lane(at: int) -> Any:
         return call_one(
-            *_mapped(lambda t: batched[id(t)][at] if id(t) in batched else t, *first[1:])
+            *mapped_arguments(lambda t: batched[id(t)][at] if id(t) in batched else t, *first[1:])
         )
 
     def stacked(*leaves: Any) -> Any:

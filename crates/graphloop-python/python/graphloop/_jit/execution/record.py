@@ -26,6 +26,7 @@ from ..tracing import compare, number, traced
 from ..tracing.assumptions import Assumptions
 from ..tracing.autograd import MustFollow
 from ..tracing.operands import Operands
+from ..tracing.own_gradients import OwnGradients
 from ..tracing.results import Results
 from ..tracing.trace import Trace
 from ..tracing.tracer import SETTINGS, OtherDevice
@@ -92,12 +93,12 @@ def record(
     varying: Varying,
     heaps: list[Heap],
     check: Callable[[Trace], None],
-    may_follow: bool = False,
+    follows: bool | None = False,
     assumptions: Assumptions | None = None,
 ) -> Program:
     """Whatever happens, `heaps` is left with the last trace's. `check` may reject a trace.
 
-    Only if it `may_follow` autograd can a result need a gradient.
+    A result can need a gradient only if the trace `follows` autograd. `None` means if it must.
     """
     function, _, kwargs = root
     assumptions = assumptions or Assumptions(are_allowed=False)
@@ -105,7 +106,6 @@ def record(
     device = next((tensor.device for tensor in passed if tensor.is_cuda), torch.device("cpu"))
     rolled_failure: Exception | None = None
     arm_failure: Exception | None = None
-    follows: bool | None = None if may_follow else False
     gradient_failure: Exception | None = None
     while True:
         traces, numbers = [], Numbers(varying, device, number.given)
@@ -183,7 +183,7 @@ def _tracing(trace: Trace) -> Iterator[None]:
             logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True, until
         )
         Trace.active = trace
-        trace.autograd.watch_functions(is_tracing, until)
+        OwnGradients(trace).watch(is_tracing, until)
         sinks.intercept(is_tracing, until)
         observe.observe(trace.heap, is_tracing, sinks.check_names, until)
         with trace.tracer, Operands(trace), finalizers.checked(trace, callee):

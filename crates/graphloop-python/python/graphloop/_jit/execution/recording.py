@@ -63,14 +63,11 @@ class Undone(Exception):
 class Outputs:
     """Takes the place of a program's results, and gives the copies of its outputs as they are."""
 
-    def __init__(self, count: int, skipped: int = 0, results: Any = None) -> None:
-        self.cloned, self._skipped, self._results = range(count), skipped, results
+    def __init__(self, count: int) -> None:
+        self.cloned = range(count)
 
     def deliver(self, objects: list[Any], clones: list[torch.Tensor]) -> list[torch.Tensor]:
         return clones
-
-    def deliver_messages(self, objects: list[Any], clones: list[torch.Tensor]) -> None:
-        self._results.deliver_messages(objects, clones[self._skipped :])
 
 
 def checker(program: record.Program, call: Call) -> Callable[[list[Any]], bool]:

@@ -205,7 +205,7 @@ class Recordings:
             varying=varying,
             heaps=heaps,
             check=self._check,
-            may_follow=True,
+            follows=None,
             assumptions=self._assumptions,
         )
         del self._kept[MOST_RECORDINGS - 1 :]

@@ -6,8 +6,9 @@ import weakref
 import torch
 from torch import Tensor
 
-from ..gradients import Variable
-from .binding import LARGE
+from .. import ir
+from ..gradients import Halves, Variable
+from .binding import LARGE, borrowed
 from .copies import Copy, Span
 
 _ALIGNMENT, _COUNT_BYTES = 256, 16
@@ -16,8 +17,10 @@ _ALIGNMENT, _COUNT_BYTES = 256, 16
 class Kept:
     """One call's tapes. They are freed with it."""
 
-    def __init__(self, tensors: list[Tensor]) -> None:
-        self.tensors = tensors
+    def __init__(self, block: Tensor, words: Tensor, tensors: list[Tensor]) -> None:
+        """`words` holds the counts."""
+        self.block, self.words, self.tensors = block, words, tensors
+        self.counts: dict[Variable, int] | None = None
         self.evicted: tuple[Tensor, list[Span]] | None = None
         """A copy of the rows in use, and what brings those back."""
 
@@ -27,43 +30,51 @@ class Tapes:
     are moved out only if another call comes before its backward pass.
     """
 
-    def __init__(self, variables: list[Variable], device: torch.device) -> None:
-        self._variables, self._device = variables, device
+    def __init__(self, halves: Halves, device: torch.device) -> None:
+        variables = self._variables = halves.shared
+        self._scratch, self._device = halves.scratch, device
         self._counts = [each for each in variables if each.is_count]
         sizes = (
             _COUNT_BYTES if each.is_count else _aligned(each.type.nbytes) for each in variables
         )
-        head = _aligned(len(self._counts) * _COUNT_BYTES) - len(self._counts) * _COUNT_BYTES
-        *self._starts, self._size = itertools.accumulate(sizes, initial=head)
-        self.resident = self._allocate() if self._size <= LARGE else []
+        self._head = _aligned(len(self._counts) * _COUNT_BYTES) - len(self._counts) * _COUNT_BYTES
+        *self._starts, self._size = itertools.accumulate(sizes, initial=self._head)
+        self._views: tuple[int, Tensor, list[Tensor]] | None = None
+        self.resident = [self._allocate()] if self._size <= LARGE else []
         self._owner: weakref.ref[Kept] | None = None
 
-    def _allocate(self) -> list[Tensor]:
+    def _allocate(self) -> Tensor:
+        return torch.empty(self._size, dtype=torch.uint8, device=self._device)
+
+    def _views_at(self, address: int) -> tuple[Tensor, list[Tensor]]:
+        words = ir.Type((len(self._counts) * _COUNT_BYTES // 8,), (1,), torch.int64)
+        likes = [words, *(each.type for each in self._variables)]
         with torch.inference_mode(False):
-            block = torch.empty(self._size, dtype=torch.uint8, device=self._device)
-            return [
-                block[start : start + each.type.nbytes]
-                .view(each.type.dtype)
-                .as_strided(each.type.shape, each.type.stride)
-                for each, start in zip(self._variables, self._starts, strict=True)
-            ]
+            first, *others = (
+                borrowed(address + start, like.nbytes, like, self._device)
+                for like, start in zip(likes, [self._head, *self._starts], strict=True)
+            )
+        return first, others
 
     def counts(self, kept: Kept) -> dict[Variable, int]:
         """It waits for them."""
-        if not self._counts:
-            return {}
-        words = kept.tensors[0].as_strided((len(self._counts),), (_COUNT_BYTES // 8,))
-        return dict(zip(self._counts, words.tolist(), strict=True))
+        if kept.counts is None:
+            words = kept.words.tolist()[:: _COUNT_BYTES // 8] if self._counts else []
+            kept.counts = dict(zip(self._counts, words, strict=True))
+        return kept.counts
 
     def begin(self, copy: Copy) -> Kept:
         """For a forward pass."""
-        kept = Kept(self.resident or self._allocate())
+        block = self.resident[0] if self.resident else self._allocate()
+        if not self._views or self._views[0] != block.data_ptr():
+            self._views = block.data_ptr(), *self._views_at(block.data_ptr())
+        kept = Kept(block, *self._views[1:])
         self.restore(kept, copy)
         return kept
 
     def restore(self, kept: Kept, copy: Copy) -> None:
         """For a backward pass."""
-        if kept.tensors is not self.resident or (owner := self._owner and self._owner()) is kept:
+        if not self.resident or (owner := self._owner and self._owner()) is kept:
             return
         if owner and not owner.evicted:
             self._evict(owner, copy)
@@ -76,7 +87,7 @@ class Tapes:
         for each in self._variables:
             rows = each.type.shape[0] if each.is_tape else 1
             used = min(counts.get(each.height, rows), rows)  # type: ignore[arg-type]
-            sizes.append(each.type.nbytes // rows * used)
+            sizes.append(each.type.nbytes // rows * used * (each not in self._scratch))
         *starts, size = itertools.accumulate(map(_aligned, sizes), initial=0)
         block = torch.empty(size, dtype=torch.uint8, device=self._device)
         spans = [

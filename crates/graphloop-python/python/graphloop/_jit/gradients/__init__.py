@@ -10,16 +10,15 @@ from .eager import run_with_autograd
 from .halves import Halves
 from .marks import drop_marks
 from .primal import Primal, prepare
-from .sizing import first_halves, larger_halves
+from .sizing import Sizing
 from .variables import Variable
 
 __all__ = [
     "Halves",
     "Primal",
+    "Sizing",
     "Variable",
     "drop_marks",
-    "first_halves",
-    "larger_halves",
     "prepare",
     "run_with_autograd",
 ]

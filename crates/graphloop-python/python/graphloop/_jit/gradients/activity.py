@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from .. import ir
 from ..ir.operators import aten
-from ..tracing.autograd import as_before, attach, is_differentiable
+from ..tracing.autograd import is_differentiable
+from ..tracing.marks import as_before, attach
 from . import templates
 
 

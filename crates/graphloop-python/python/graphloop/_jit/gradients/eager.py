@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import ir
-from ..tracing.autograd import as_before, attach, in_backward, incoming
+from ..tracing.marks import as_before, attach, in_backward, incoming
 from . import marks
 
 

@@ -1,6 +1,5 @@
 """The forward and the backward program of a primal, and the memory that they share."""
 
-import functools
 from collections.abc import Sequence
 
 import torch
@@ -13,24 +12,26 @@ from . import activity, marks, variables
 from .builder import Builder, Slope, Slopes
 from .primal import Primal
 from .reverse import Reverse, Size
-from .variables import COUNT, Variable
+from .variables import Variable
 
 
 class Halves:
     forward: ir.Program
-    """It takes the primal's inputs, and then `shared`. If it `may_run_short`, its last output is
-    the code of a failure, and one more than the primal has says that the tapes were too short."""
+    """It takes the primal's inputs, and then `shared`."""
     backward: ir.Program
     """It takes the gradient of each output and, if there are several, a vector that says which of
     those are there. Then come the primal's `saved` inputs, its constants, and `shared`. It gives
     the gradients of `reached`, and then a vector of flags if there are `unsure` ones."""
 
-    def __init__(self, primal: Primal, sizes: Sequence[Size], failures: int, line: Line) -> None:
-        self.sizes, self._line = sizes, line
+    def __init__(self, primal: Primal, sizes: Sequence[Size], line: Line, *, is_lane: bool) -> None:
+        self.sizes, self._line, self.inputs = sizes, line, len(primal.inputs)
+        self.returned = len(primal.returned)
+        self.repeats = any(size.levels for size in sizes)
+        """Whether the backward pass makes passes again, from checkpoints."""
         self.forward = forward = ir.clone(primal.program)
         outputs = [forward.outputs[at] for at in primal.outputs]
         active = activity.active(forward, primal.inputs, outputs)
-        reverse = Reverse(forward, active, sizes)
+        reverse = Reverse(forward, active, sizes, is_lane=is_lane)
         self.totals = [Variable() for _ in sizes]
         self.longest = [Variable() for _ in sizes]
         """Each loop's passes in a call, and the most of them in a row."""
@@ -49,13 +50,19 @@ class Halves:
         )
         scratch = [each for each in own if each.is_tape]
         kept = [each for each in read if each in written]
-        limited = [at for at in counted if sizes[at].levels or any(v.loop == at for v in kept)]
-        self.may_run_short = bool(limited)
+        limited = [
+            at for at in counted if sizes[at].levels or any(v.loop == at for v in kept + scratch)
+        ]
+        self.scratch = {*scratch}
+        """The tapes that only the backward pass uses."""
+        self.limits = {
+            (self.longest if sizes[at].levels else self.totals)[at]: sizes[at].passes
+            for at in limited
+        }
+        """The counts that a call may outgrow."""
         shared = dict.fromkeys([*counts * bool(limited), *kept, *scratch])
         self.shared: list[Variable] = sorted(shared, key=lambda each: not each.is_count)
         """The counts come first."""
-        if limited:
-            self._check(limited, failures)
         self._bind(forward, [], [each for each in self.shared if each in written])
         self._bind(self.backward, self.shared, scratch)
         self._sort_out(primal)
@@ -63,6 +70,12 @@ class Halves:
     @property
     def nbytes(self) -> int:
         return sum(each.type.nbytes for each in self.shared)
+
+    def shortfall(self, counts: dict[Variable, int]) -> list[list[int]] | None:
+        """Each loop's `totals` and `longest`, if these counts have outgrown the tapes."""
+        if all(counts[count] <= limit for count, limit in self.limits.items()):
+            return None
+        return [[counts.get(each, 0) for each in row] for row in (self.totals, self.longest)]
 
     def bytes_of(self, loop: int) -> int:
         return sum(each.type.nbytes for each in self.shared if each.loop == loop)
@@ -100,20 +113,6 @@ class Halves:
                     out.change(self.totals[loops[node]], aten.add.Tensor, node.results[-1])
                     out.change(self.longest[loops[node]], aten.maximum.default, node.results[-1])
 
-    def _check(self, loops: list[int], failures: int) -> None:
-        body = self.forward.body
-        out, short = self._builder(body.nodes), list[ir.Value]()
-        for at in loops:
-            rows, levels = self.sizes[at]
-            count = out.load((self.longest if levels else self.totals)[at])
-            short.append(out.test(aten.gt.Scalar, count, rows ** max(levels, 1)))
-        is_short = functools.reduce(functools.partial(out.test, aten.logical_or.default), short)
-        code = body.yields.pop() if failures else out.fill(0, COUNT)
-        is_short = out.test(aten.logical_and.default, is_short, out.test(aten.eq.Scalar, code, 0))
-        body.yields.append(
-            out.count(aten.where.self, is_short, out.fill(failures + 1, COUNT), code)
-        )
-
     def _bind(self, program: ir.Program, given: list[Variable], written: list[Variable]) -> None:
         """Makes inputs of the shared variables. The counts that are not `given` begin as zero."""
         body, start = program.body, self._builder([])
@@ -121,7 +120,7 @@ class Halves:
         contents: dict[Variable, ir.Value] = {}
         for each in dict.fromkeys(variables.loaded(body.nodes) + variables.stored(body.nodes)):
             if each.is_count and each not in given:
-                contents[each] = start.fill(0, COUNT)
+                contents[each] = start.fill(0, each.type)
             elif each in inputs:
                 contents[each] = inputs[each]
             else:
@@ -146,7 +145,7 @@ class Halves:
         self.unsure = [at for at, flag in enumerate(known) if flag is None]
         """Those that may not. After their flags comes one that is off if the tapes ran short."""
         outputs = [pairs[2 * at] for at in self.reached]
-        self.has_flags = bool(self.unsure) or any(size.levels for size in self.sizes)
+        self.has_flags = bool(self.unsure) or self.repeats
         if self.has_flags:
             flags = [*(pairs[2 * at + 1] for at in self.unsure), is_whole]
             outputs.append(self._builder(program.body.nodes).call(aten.stack.default, flags))

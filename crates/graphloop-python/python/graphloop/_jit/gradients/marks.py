@@ -5,7 +5,7 @@ from collections.abc import Callable
 from .. import ir, trees
 from ..ir import operators
 from ..ir.operators import aten
-from ..tracing.autograd import as_before, attach, in_backward, incoming
+from ..tracing.marks import as_before, attach, in_backward, incoming
 
 
 def backward_pass(nodes: list[ir.Node], at: int) -> ir.Region:

@@ -6,7 +6,7 @@ from .. import ir, passes
 from ..ir import operators, primitives
 from ..ir.operators import append, aten
 from ..refusal import refusal
-from ..tracing.autograd import as_before, attach
+from ..tracing.marks import as_before, attach
 from . import activity, marks, templates
 
 _UNSEEN = (
@@ -34,8 +34,10 @@ def prepare(
     needs: dict[ir.Value, bool],
     followed: list[bool],
     pipeline: list[passes.Pass],
+    *,
+    is_forced: bool,
 ) -> Primal | None:
-    """Without a gradient to take, the program stays as it is.
+    """Without a gradient to take, the program stays as it is, unless it `is_forced`.
 
     `needs` has the inputs that need one, and says which are leaves. `followed` says whether one
     may come back through each output.
@@ -45,7 +47,7 @@ def prepare(
     returned = [each for each, final in finals.items() if final in varies and not needs.get(each)]
     outputs = [finals.pop(each) for each in returned] + program.outputs
     places = [at for at, is_so in enumerate([True] * len(returned) + followed) if is_so]
-    if not (places := [at for at in places if outputs[at] in varies]):
+    if not (places := [at for at in places if outputs[at] in varies]) and not is_forced:
         return None
     program.written, body.yields = [*finals], [*finals.values(), *outputs]
     for region in program.regions():

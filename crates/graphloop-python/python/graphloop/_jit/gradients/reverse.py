@@ -15,10 +15,11 @@ from ..ir import operators, primitives
 from ..ir.operators import aten
 from ..ir.values import BOOL
 from ..refusal import Line, refusal
-from ..tracing.autograd import attach
+from ..tracing.marks import attach
 from . import marks, residuals, rules
 from .builder import Builder, Slope, Slopes, either
 from .variables import COUNT, Variable
+from .weights import Factors, Weights
 
 
 class Size(NamedTuple):
@@ -27,6 +28,11 @@ class Size(NamedTuple):
     rows: int
     levels: int = 0
     """Of checkpoints. Without any, every pass of every run of the loop has a row."""
+
+    @property
+    def passes(self) -> int:
+        """How many the tapes hold."""
+        return self.rows ** max(self.levels, 1)  # type: ignore[no-any-return]
 
 
 Row: TypeAlias = Callable[[Builder], ir.Value]
@@ -37,15 +43,18 @@ def _first_row(out: Builder) -> ir.Value:
 
 
 class Reverse:
-    def __init__(self, program: ir.Program, active: set[ir.Value], sizes: Sequence[Size]) -> None:
+    def __init__(
+        self, program: ir.Program, active: set[ir.Value], sizes: Sequence[Size], *, is_lane: bool
+    ) -> None:
         """It changes the program. There is a size for each loop, in the order of the text."""
-        self._device, self._active = program.device, active
+        self._device, self._active, self._is_lane = program.device, active, is_lane
         self.loops = [node for node in ir.walk(program.body.nodes) if isinstance(node, ir.While)]
         self._sizes = {loop: (at, sizes[at]) for at, loop in enumerate(self.loops)}
         for region in program.regions():
             self._count_passes(region)
         self._around: tuple[int | None, int] = None, 1
         """The loop whose passes bound the runs of the region in hand, and that bound."""
+        self._weights: Weights | None = None
         self.is_short = Variable()
         """Above zero if a loop that was run again has outgrown its checkpoints."""
 
@@ -66,6 +75,7 @@ class Reverse:
     def region(self, region: ir.Region, slopes: Slopes, out: Builder) -> None:
         """Takes the gradients of a region's values back to those of the values that it reads."""
         after: dict[ir.Node, list[ir.Node]] = {}
+        factors: Factors = {}
         for at, node in reversed([*enumerate(region.nodes)]):
             if not any(value in slopes for value in node.results):
                 continue
@@ -77,7 +87,13 @@ class Reverse:
             elif isinstance(node, ir.Op) and node.function is attach:
                 self._attached(node, marks.backward_pass(region.nodes, at), slopes, out)
             elif isinstance(node, ir.Op):
-                rules.backward(out, node, slopes, self._active)
+                active = [value for value in node.operands if value in self._active]
+                if self._weights and (slope := slopes.get(node.results[0])):
+                    put_off = self._weights.take(out, node, slope, factors)
+                    active = [value for value in active if value is not put_off]
+                rules.backward(out, node, slopes, active)
+        if self._weights:
+            self._weights.append(out, factors, *self._around)
         region.nodes[:] = [each for node in region.nodes for each in (node, *after.get(node, ()))]
 
     def hand(
@@ -107,14 +123,6 @@ class Reverse:
             if value in self._active and made:
                 out.add(slopes, value, rules.fitted(out, Slope(made, when, False), value))
 
-    def _tape(
-        self, like: ir.Type, rows: int, height: Variable | None, loop: int | None
-    ) -> Variable:
-        if rows == 1:
-            return Variable(like.dense(), is_count=False, loop=loop)
-        whole = ir.Type((rows, *like.shape), (), like.dtype).contiguous()
-        return Variable(whole, is_count=False, is_tape=True, height=height, loop=loop)
-
     def keep(
         self,
         region: ir.Region,
@@ -129,7 +137,7 @@ class Reverse:
         ahead, behind = self.builder(region.nodes, line), self.builder([], line)
         there, here, copies = rows[0](ahead), rows[1](behind), dict[ir.Value, ir.Value]()
         for value in saved:
-            tape = self._tape(value.type, self._around[1], height, self._around[0])
+            tape = Variable.tape(value.type, self._around[1], self._around[0], height)
             ahead.write(tape, there, value)
             copies[value] = behind.read(tape, here, value.type)
         behind.nodes += ir.clone_nodes(again, copies)
@@ -200,7 +208,8 @@ class Reverse:
                     body, count, which, size._replace(levels=size.levels - 1), line
                 )
             self._checkpoint(loop, body, row, stride, inside)
-        start = len(back.nodes)
+        weights = None if self._weights or size.levels or self._is_lane else Weights(outer)
+        self._weights, start = self._weights or weights, len(back.nodes)
         self.hand([body.yields[at] for at in places], [*given], own, inside)
         self.region(body, own, inside)
         back.yields = [inside.test(aten.gt.Scalar, left, 0), left]
@@ -209,15 +218,20 @@ class Reverse:
         if size.levels:
             back.nodes[start:start] = body.nodes
             out.change(
-                self.is_short, aten.add.Tensor, out.test(aten.gt.Scalar, passes, size.rows * stride)
+                self.is_short, aten.add.Tensor, out.test(aten.gt.Scalar, passes, size.passes)
             )
         else:
             self._every_pass(loop, back, after, out)
         self._around = around
         results = [ir.Value(value.type) for value in initial]
+        if weights:
+            weights.clear(out)
         out.nodes.append(ir.While(initial, back, results, line, loop.tests_first))
         found = _slopes_in(results[2:])
         slopes.update(zip(outer, found[len(places) :], strict=True))
+        if weights:
+            self._weights = None
+            weights.multiply(out, slopes)
         self.hand([loop.initial[at] for at in places], [*found], slopes, out)
 
     def _every_pass(self, loop: ir.While, back: ir.Region, after: Builder, out: Builder) -> None:
@@ -269,13 +283,13 @@ class Reverse:
         back.nodes.append(unread := operators.undefined(BOOL, self._device, loop.line))
         unread.results = again.params[:1]
         for value, param in zip(loop.body.params[1:], again.params[1:], strict=False):
-            tape = self._tape(value.type, size.rows, None, which)
+            tape = Variable.tape(value.type, size.rows, which)
             ahead.write(tape, there, value)
             back.emit(operators.copy(back.read(tape, row, value.type), value.type, loop.line))
             back.nodes[-1].results = [param]
         if any(getattr(node, "has_effect", False) for node in ir.walk(again.nodes)):
             like = primitives.generator_type(self._device)
-            tape = self._tape(like, size.rows, None, which)
+            tape = Variable.tape(like, size.rows, which)
             save = ir.Op(
                 primitives.generator_state,
                 (self._device,),

@@ -12,7 +12,7 @@ import torch
 from .. import ir
 from ..ir import operators, primitives
 from ..ir.operators import aten
-from ..tracing.autograd import as_before
+from ..tracing.marks import as_before
 from . import templates
 from .builder import Builder, Slope, Slopes, either
 

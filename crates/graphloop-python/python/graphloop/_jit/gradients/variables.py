@@ -24,6 +24,16 @@ class Variable:
     loop: int | None = None
     """The loop whose passes decide how many it needs."""
 
+    @staticmethod
+    def tape(
+        like: ir.Type, rows: int, loop: int | None, height: "Variable | None" = None
+    ) -> "Variable":
+        """What holds so many values of a type."""
+        if rows == 1:
+            return Variable(like.dense(), is_count=False, loop=loop)
+        whole = ir.Type((rows, *like.shape), (), like.dtype).contiguous()
+        return Variable(whole, is_count=False, is_tape=True, height=height, loop=loop)
+
 
 def _load(variable: Variable, is_for_update: bool) -> NoReturn:
     raise NotImplementedError

@@ -20,6 +20,7 @@ _count_modes = Private("torch._C:_len_torch_function_stack")
 _mode_at = Private("torch._C:_get_function_stack_at")
 _count_dispatch_modes = Private("torch._C:_len_torch_dispatch_stack")
 _has_transform = Private("torch._C:_are_functorch_transforms_active")
+_layers = Private("torch._C:_functorch.get_interpreter_stack")
 _is_scripting = Private("torch._C:_is_tracing")
 _DefaultDevice = Private("torch.utils._device:DeviceContext")
 _current_gpu = Private("torch._C:_cuda_getDevice")
@@ -151,6 +152,12 @@ def is_transformed() -> bool:
     *are_active, dual_level = answers(_transforms())
     has_mode = any(kind is not _DefaultDevice.get() for kind, _ in _modes())
     return any(are_active) or dual_level >= 0 or has_mode
+
+
+def is_differentiating() -> bool:
+    """Whether forward mode, or any transform of `torch.func` but `vmap`, is around the call."""
+    kinds = (layer.key().name for layer in _layers() or ())
+    return vars(forward_ad)["_current_level"] >= 0 or any(kind != "Vmap" for kind in kinds)
 
 
 def of_every_call() -> list[Question]:

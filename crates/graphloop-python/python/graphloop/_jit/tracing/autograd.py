@@ -5,22 +5,18 @@ given it. So in a trace that *follows* autograd, a gradient flows through every 
 is a `detach` view, and each `autograd.Function` brings its backward pass along.
 """
 
-import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from ... import _patches
-from ..._frameworks.private import Private
 from .. import trees
-from ..refusal import Line, here, refuse
+from ..refusal import Line, refuse
 from ..state.heap import no_torch_function
 from . import traced
 from .traced import Value, aten
 
-_AnyFunction = Private("torch.autograd.function:_SingleLevelFunction")
 _HOOKS = ("register_hook", "retain_grad", "register_post_accumulate_grad_hook", "grad_fn")
 _IN_PLACE = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow", "mod")}
 _IN_PLACE.add("__setitem__")
@@ -28,26 +24,6 @@ _IN_PLACE.add("__setitem__")
 
 class MustFollow(BaseException):
     """Says whether the trace must follow autograd, or must not, and so begin again."""
-
-
-def in_backward() -> NoReturn:
-    """False, except where the nodes from here to its `attach` run as a backward pass."""
-    raise NotImplementedError
-
-
-def incoming(marker: Any, at: int) -> NoReturn:
-    """The gradient of one of the outputs of that `attach`."""
-    raise NotImplementedError
-
-
-def attach(marker: Any, outputs: Any, inputs: Any, gradients: Any, is_once: bool) -> NoReturn:
-    """The outputs, whose inputs get these gradients. Without any, they have not been traced."""
-    raise NotImplementedError
-
-
-def as_before(new: Any, old: Any) -> NoReturn:
-    """What a write behind autograd's back has made of `old`, which still gets the gradient."""
-    raise NotImplementedError
 
 
 class Barrier(torch.autograd.Function):
@@ -109,10 +85,12 @@ class Autograd:
         """The roots whose memory a function's output shares, and those that a write has missed."""
         self._data: set[Value] = set()
         """The roots that need a gradient, and that `.data` has handed out."""
-        self._functions = 0
+        self.functions = 0
+        """How many calls of an `autograd.Function` are under way."""
         self._new: object = None
         """What the last operator has made, if that was a factory."""
-        self._is_blind = self._is_in_backward = False
+        self.is_blind = False
+        """Whether one of those has been read, so that tensors may need gradients unawares."""
 
     def meet(self, tensors: Iterable[Any]) -> None:
         """Looks at tensors that are about to be used."""
@@ -148,7 +126,7 @@ class Autograd:
         if not self.is_following or not is_differentiable(value):
             return value
         if value.root in self._stale:
-            self._refuse(*_SHARED)
+            self.refuse(*_SHARED)
         with no_torch_function():
             return value if is_recorded and not self.is_stopped(tensor) else self._stopped(value)
 
@@ -214,23 +192,23 @@ class Autograd:
         if written and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
             is_real = (self._trace.tracer.is_real(_base(each)) for each in written)
             if any(is_real) and not op.function.overloadpacket.__name__.endswith("norm"):
-                self._refuse("a tensor from before the call gets a gradient's path in place")
+                self.refuse("a tensor from before the call gets a gradient's path in place")
 
     def _note_write(self, value: Value) -> None:
         is_stopped = value.view and value.view.function is aten.detach.default
-        if is_stopped and value.root in self._data and not self._functions:
+        if is_stopped and value.root in self._data and not self.functions:
             # Autograd would not notice, and would compute with what is there later.
-            self._refuse("a tensor that needs a gradient is written through `.data`")
+            self.refuse("a tensor that needs a gradient is written through `.data`")
         root: Value | None = value.root
         while root := self._shares.get(root):  # type: ignore[arg-type]
             if root.outside is not None or root.is_phi:
-                self._refuse(*_SHARED)
+                self.refuse(*_SHARED)
             self._stale.add(root)
 
     def note_reads(self, values: Iterable[Any]) -> None:
-        self._is_blind |= any(isinstance(v, Value) and v.owner in self._hidden for v in values)
+        self.is_blind |= any(isinstance(v, Value) and v.owner in self._hidden for v in values)
 
-    def _refuse(self, cause: str, remedy: str = "Do that outside the function.") -> NoReturn:
+    def refuse(self, cause: str, remedy: str = "Do that outside the function.") -> NoReturn:
         self.may_do_without = True
         refuse(cause, remedy)
 
@@ -241,7 +219,7 @@ class Autograd:
             name = getattr(function.__self__, "__name__", "") + "_" * (name == "__set__")
         self._new = None
         if name in _HOOKS and not self._trace.tracer.is_real(args[0]):
-            self._refuse(f"`{name}` reaches into autograd's graph, which a recording does not make")
+            self.refuse(f"`{name}` reaches into autograd's graph, which a recording does not make")
         if name == "data" and args[0].requires_grad:
             self._data.add(self._trace.tracer.value_of(args[0]).root)
         if name == "backward":
@@ -249,13 +227,13 @@ class Autograd:
             raise MustFollow(False)
         if name == "grad" and function is torch.autograd.grad:
             self.may_do_without = True
-            if self._is_blind:
+            if self.is_blind:
                 refuse(*_INSIDE)
             return proceed(function, args, kwargs)
         if name == "requires_grad_":
             wanted = (*args, *kwargs.values(), True)[1]
             if self._trace.tracer.is_real(args[0]) and args[0].requires_grad != wanted:
-                self._refuse("`requires_grad` is changed on a tensor from before the call")
+                self.refuse("`requires_grad` is changed on a tensor from before the call")
             return proceed(function, args, kwargs)
         is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
         with no_torch_function():
@@ -266,7 +244,7 @@ class Autograd:
         result = proceed(function, args, kwargs)
         with no_torch_function():
             if any(map(_is_made_in_cpp, trees.leaves(result))):
-                self._refuse(f"the gradient of `{name}` is written in C++, out of sight")
+                self.refuse(f"the gradient of `{name}` is written in C++, out of sight")
         return result
 
     def _for_write(self, tensor: Any = None) -> Tensor | None:
@@ -283,9 +261,9 @@ class Autograd:
         if is_error or (is_young and not tracer.value_of(tensor).root.window):
             return None
         self._hidden.add(owner)
-        return self._stand_in(tensor)
+        return self.stand_in(tensor)
 
-    def _stand_in(self, tensor: Tensor) -> Tensor:
+    def stand_in(self, tensor: Tensor) -> Tensor:
         """The same memory without a history."""
         tracer = self._trace.tracer
         made: Tensor = tracer.blank(tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
@@ -294,67 +272,7 @@ class Autograd:
             self._unrecorded.add(id(made))
         return made
 
-    def watch_functions(self, is_tracing: Callable[[], bool], until: contextlib.ExitStack) -> None:
-        """Has every `autograd.Function` come here, under whatever name its `apply` is called."""
-        owner = _AnyFunction.get()
-
-        def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
-            real = super(owner, kind).apply  # type: ignore[misc]
-            if kind is Barrier or not is_tracing() or not torch.is_grad_enabled():
-                return real(*args, **kwargs)
-            with no_torch_function():
-                self.meet(args)
-            return self._apply(real, args, kwargs) if self.is_following else real(*args, **kwargs)
-
-        if self.is_following is not False:
-            _patches.replace(owner, "apply", classmethod(apply), until)
-
-    def _apply(self, real: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        self.may_do_without, tracer = True, self._trace.tracer
-        with no_torch_function():
-            places = [
-                at
-                for at, arg in enumerate(args)
-                if isinstance(arg, Tensor) and is_differentiable(arg) and not tracer.is_on_host(arg)
-            ]
-            inputs, given = [self.value_of(args[at]) for at in places], [*args]
-            self.note_reads(inputs)
-            for at in places if self._is_blind else ():
-                if not args[at].requires_grad and not self.is_stopped(args[at]):
-                    given[at] = self._stand_in(args[at]).requires_grad_()
-        self._functions += 1
-        try:
-            returned = real(*given, **kwargs)
-        finally:
-            self._functions -= 1
-        outputs = returned if isinstance(returned, tuple) else (returned,)
-        with no_torch_function():
-            followed = [each for each in outputs if getattr(each, "grad_fn", None)]
-            context = followed[0].grad_fn if followed else None
-            tensors = (each for each in outputs if isinstance(each, Tensor))
-            followed = followed or [each for each in tensors if is_differentiable(each)]
-            if any(tracer.is_real(each) or any(each is arg for arg in given) for each in followed):
-                if context:
-                    self._refuse("an `autograd.Function` changes its argument in place")
-                followed = []
-            is_traced = [getattr(given[at], "requires_grad", False) for at in places]
-        if not followed:
-            return returned
-        line, marker = here(), Value((), (), torch.bool)
-        self._trace.emit(traced.Op(in_backward, (), line, results=marker))
-        gradients: list[Any] = [None] * len(places)
-        is_once = False
-        if context and not self._is_in_backward:
-            found, is_once = self._backward(context, marker, outputs, followed, line)
-            for which, at in enumerate(places):
-                gradients[which] = found.get(at, False) if is_traced[which] else None
-        olds = [tracer.value_of(each) for each in followed]
-        news = [self._replace(each) for each in followed]
-        args = marker, olds, inputs, gradients, is_once
-        self._trace.emit(traced.Op(attach, args, line, results=news))
-        return returned
-
-    def _replace(self, output: Tensor) -> Value:
+    def give_new_root(self, output: Tensor) -> Value:
         """Gives a tensor a root of its own."""
         old = self._trace.tracer.value_of(output)
         new = Value(old.shape, old.stride, old.dtype)
@@ -366,55 +284,3 @@ class Autograd:
         self._detached.discard(id(output))
         self._unrecorded.discard(id(output))
         return new
-
-    def _backward(
-        self, context: Any, marker: Value, outputs: Any, followed: list[Tensor], line: Line
-    ) -> tuple[dict[int, Value], bool]:
-        """Traces a backward pass as a branch. Gives its results, and whether they end there."""
-        trace, tracer = self._trace, self._trace.tracer
-        trace.emit(branch := traced.If(marker, line))
-        before = len(trace.failures), len(trace.messages), trace.heap.changes().keys()
-
-        def gradient_of(output: Any) -> Tensor | None:
-            if not isinstance(output, Tensor):
-                return None
-            made = tracer.blank(*_dense(output), output.dtype, output.device)
-            (value := tracer.value_of(made)).is_phi = False
-            at = next((at for at, each in enumerate(followed) if each is output), -1)
-            trace.emit(traced.Op(incoming, (marker, at), line, results=value))
-            return made.requires_grad_(at >= 0)  # type: ignore[no-any-return]
-
-        self._is_in_backward = True
-        try:
-            with trace.inside(branch.then), torch.autocast(tracer.device.type, enabled=False):
-                with no_torch_function(), tracer.no_dispatch_modes():
-                    slopes = [*map(gradient_of, outputs)]
-                # Autograd gives no leaves, and the pass may write to them.
-                returned = context.apply(*(s if s is None else s.clone() for s in slopes))
-        finally:
-            self._is_in_backward = False
-        made = {value for op in traced.nodes_of(branch.then) for value in getattr(op, "makes", ())}
-        writes = any(
-            root not in made and not root.is_phi for root in traced.written_in(branch.then)
-        )
-        after = len(trace.failures), len(trace.messages), trace.heap.changes().keys()
-        if writes or after != before:
-            self._refuse("the backward pass of an `autograd.Function` has effects, or may raise")
-        results = dict(enumerate(returned if isinstance(returned, tuple) else (returned,)))
-        results = {at: each for at, each in results.items() if each is not None}
-        with no_torch_function():
-            phis = {at: Value(*_dense(t), t.dtype, is_phi=True) for at, t in results.items()}
-            is_once = any(type(each.grad_fn).__name__ == "Error" for each in results.values())
-        branch.then.append(
-            traced.Move(line, [(phis[at], self.value_of(results[at])) for at in phis])
-        )
-        branch.otherwise.append(traced.Move(line, [(phi, 0) for phi in phis.values()]))
-        return phis, is_once
-
-
-def _dense(tensor: Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Its shape, and the strides of a contiguous tensor of that shape."""
-    strides = [1]
-    for size in reversed(tensor.shape):
-        strides.insert(0, strides[0] * max(size, 1))
-    return tuple(tensor.shape), tuple(strides[1:])

@@ -28,18 +28,25 @@ class LanesKernel:
         lanes: int,
         device: torch.device,
         limit: int | None,
+        written: Sequence[ir.Value] = (),
     ) -> None:
-        """Each input's strides begin with that from lane to lane. Raises `NotCovered`."""
+        """Each input's strides begin with that from lane to lane. Raises `NotCovered`.
+
+        The first yields go to the inputs that are `written`, and are no outputs.
+        """
         require(lanes <= MOST_LANES, "so many lanes")
         translator = Translator(text := new_text(device), limit)
-        read = {*ir.free_values(body.nodes), *body.yields}
+        read = {*ir.free_values(body.nodes), *body.yields, *written}
         self._used = [at for at, value in enumerate(strides) if value in read]
         for value in filter(read.__contains__, strides):
             like = value.type
             translator.values[value] = text.input(like.dtype, like.shape, strides[value][1:])
         translator.nodes(body.nodes)
-        likes = [value.type.dense() for value in body.yields]
-        for value, like in zip(body.yields, likes, strict=True):
+        for target, value in zip(written, body.yields, strict=False):
+            text.lines.append(f"output {translator.values[value]} over {translator.values[target]}")
+        outputs = body.yields[len(written) :]
+        likes = [value.type.dense() for value in outputs]
+        for value, like in zip(outputs, likes, strict=True):
             text.lines.append(f"output {translator.values[value]} {list(like.stride)}")
         steps = [own[0] for value, own in strides.items() if value in read]
         steps += [like.numel for like in likes]

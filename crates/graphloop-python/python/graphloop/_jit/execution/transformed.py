@@ -1,0 +1,117 @@
+"""A call that needs a gradient under `torch.func.grad` or `torch.vmap`, in any order and number."""
+
+import functools
+import math
+from typing import Any
+
+from torch import Tensor
+
+from ..._capture import scopes
+from ..._frameworks.private import Private
+from ..state import settings
+from ..state.heap import Heap
+from ..state.numbers import Varying
+from ..tracing.trace import Trace
+from . import batches, derivatives, joining, record
+from .differentiable import Differentiable
+from .lane_gradients import LaneGradients
+from .lanes import PLAIN, check_control, mapped_arguments
+from .record import Root
+from .recording_cache import MOST_RECORDINGS, NothingToGain, Recordings, Refusal
+
+_unwrapped = Private("torch._C:_functorch.get_unwrapped")
+_batch_dim = Private("torch._C:_functorch.maybe_get_bdim")
+_is_batched = Private("torch._C:_functorch.is_batchedtensor")
+
+
+class _Mappable(Differentiable):
+    @functools.cached_property
+    def _in_lanes(self) -> LaneGradients:
+        return LaneGradients(self)
+
+    def forward_in(self, lanes: tuple[int, ...], inputs: list[Tensor]) -> Any:
+        if not lanes:
+            return self.forward(inputs, [], inputs)
+        flat = functools.partial(Tensor.flatten, start_dim=0, end_dim=len(lanes) - 1)
+        outputs, backward = self._in_lanes.forward(math.prod(lanes), [*map(flat, inputs)])
+
+        def split(tensors: Any) -> list[Any]:
+            return [t if t is None or not lanes[1:] else t.unflatten(0, lanes) for t in tensors]
+
+        return split(outputs), lambda slopes: split(
+            backward([s if s is None else flat(s) for s in slopes])
+        )
+
+
+def _check(trace: Trace) -> None:
+    check_control(trace)
+    if not trace.autograd.is_following:
+        raise NothingToGain
+
+
+class Transformed(Recordings):
+    """A function's programs for one lane, of tensors without their wrappers."""
+
+    _is_forced = False
+    """Whether a program without a gradient is wanted too, since nothing else can run its lanes."""
+
+    def _record(self, root: Root, varying: Varying, heaps: list[Heap]) -> Any:
+        program = record.record(
+            root,
+            self._line,
+            self._options.compile,
+            self._options.fuse,
+            room=self._room,
+            is_region=False,
+            is_lane=True,
+            varying=varying,
+            heaps=heaps,
+            check=_check,
+            follows=self._is_forced or None,
+        )
+        del self._kept[MOST_RECORDINGS - 1 :]
+        return _Mappable(program, heaps[-1].call, self._options, is_lazy=True), heaps[
+            -1
+        ].call.objects
+
+    def run(self, root: Root) -> tuple[Any, Any]:
+        """The result or `PLAIN`, and what reports on a launch."""
+        layers = batches.reverse_mode_layers()
+        if not layers or joining.is_on_gpu() or scopes.is_recording():
+            return PLAIN, None
+        function, args, kwargs = root
+        plain: dict[int, Tensor] = {}
+        originals: dict[int, Tensor] = {}
+
+        def first_lane(tensor: Tensor) -> Tensor:
+            if id(tensor) not in plain and batches.is_wrapped(tensor):
+                plain[id(tensor)] = _first_lane(tensor)
+                originals[id(plain[id(tensor)])] = tensor
+            return plain.get(id(tensor), tensor)
+
+        with batches.Suspended(layers), self.lock:
+            self._is_forced = batches.takes_gradient(layers)
+            lane: Any = function, *mapped_arguments(first_lane, args, kwargs)
+            found: Any = self.find(lane) or (not settings.is_transformed() and self.make(lane))
+        if not found or type(found) is Refusal:
+            return PLAIN, None
+        recording, objects = found
+        if recording.changes_inputs or recording.program.results.has_effects:
+            return PLAIN, None
+        objects = [originals.get(id(each), each) for each in objects]
+        launch = derivatives.Launch(recording, recording.inputs_of(objects))
+        outputs = derivatives.call_transformed(launch, recording.forward_in)
+        return recording.program.results.deliver(objects, outputs), recording.in_lanes or recording
+
+
+def _first_lane(tensor: Tensor) -> Tensor:
+    """It needs a gradient if any transform, or autograd around them all, takes one."""
+    needs, dims = tensor.requires_grad, []
+    while batches.is_wrapped(tensor):
+        dims += [_batch_dim(tensor)] if _is_batched(tensor) else []
+        tensor = _unwrapped(tensor)
+        needs |= tensor.requires_grad
+    tensor = tensor.detach()
+    for dim in reversed(dims):
+        tensor = tensor.select(dim, 0)
+    return tensor.detach().requires_grad_(needs)

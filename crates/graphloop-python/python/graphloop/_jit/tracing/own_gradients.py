@@ -1,0 +1,144 @@
+"""The user's `autograd.Function`s, whose backward passes are traced after their forward ones."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _patches
+from ..._frameworks.private import Private
+from ..refusal import Line, here
+from ..state.heap import no_torch_function
+from . import traced
+from .autograd import Barrier, is_differentiable
+from .marks import attach, in_backward, incoming
+from .trace import Trace
+from .traced import Value
+
+_AnyFunction = Private("torch.autograd.function:_SingleLevelFunction")
+
+
+class OwnGradients:
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._autograd = trace, trace.autograd
+        self._is_in_backward = False
+
+    def watch(self, is_tracing: Callable[[], bool], until: contextlib.ExitStack) -> None:
+        """Has every `autograd.Function` come here, under whatever name its `apply` is called."""
+        owner = _AnyFunction.get()
+
+        def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
+            real = super(owner, kind).apply  # type: ignore[misc]
+            if kind is Barrier or not is_tracing() or not torch.is_grad_enabled():
+                return real(*args, **kwargs)
+            with no_torch_function():
+                self._autograd.meet(args)
+            return (
+                self._apply(real, args, kwargs)
+                if self._autograd.is_following
+                else real(*args, **kwargs)
+            )
+
+        if self._autograd.is_following is not False:
+            _patches.replace(owner, "apply", classmethod(apply), until)
+
+    def _apply(self, real: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        self._autograd.may_do_without, tracer = True, self._trace.tracer
+        with no_torch_function():
+            places = [
+                at
+                for at, arg in enumerate(args)
+                if isinstance(arg, Tensor) and is_differentiable(arg) and not tracer.is_on_host(arg)
+            ]
+            inputs, given = [self._autograd.value_of(args[at]) for at in places], [*args]
+            self._autograd.note_reads(inputs)
+            for at in places if self._autograd.is_blind else ():
+                if not args[at].requires_grad and not self._autograd.is_stopped(args[at]):
+                    given[at] = self._autograd.stand_in(args[at]).requires_grad_()
+        self._autograd.functions += 1
+        try:
+            returned = real(*given, **kwargs)
+        finally:
+            self._autograd.functions -= 1
+        outputs = returned if isinstance(returned, tuple) else (returned,)
+        with no_torch_function():
+            followed = [each for each in outputs if getattr(each, "grad_fn", None)]
+            context = followed[0].grad_fn if followed else None
+            tensors = (each for each in outputs if isinstance(each, Tensor))
+            followed = followed or [each for each in tensors if is_differentiable(each)]
+            if any(tracer.is_real(each) or any(each is arg for arg in given) for each in followed):
+                if context:
+                    self._autograd.refuse("an `autograd.Function` changes its argument in place")
+                followed = []
+            is_traced = [getattr(given[at], "requires_grad", False) for at in places]
+        if not followed:
+            return returned
+        line, marker = here(), Value((), (), torch.bool)
+        self._trace.emit(traced.Op(in_backward, (), line, results=marker))
+        gradients: list[Any] = [None] * len(places)
+        is_once = False
+        if context and not self._is_in_backward:
+            found, is_once = self._backward(context, marker, outputs, followed, line)
+            for which, at in enumerate(places):
+                gradients[which] = found.get(at, False) if is_traced[which] else None
+        olds = [tracer.value_of(each) for each in followed]
+        news = [self._autograd.give_new_root(each) for each in followed]
+        args = marker, olds, inputs, gradients, is_once
+        self._trace.emit(traced.Op(attach, args, line, results=news))
+        return returned
+
+    def _backward(
+        self, context: Any, marker: Value, outputs: Any, followed: list[Tensor], line: Line
+    ) -> tuple[dict[int, Value], bool]:
+        """Traces a backward pass as a branch. Gives its results, and whether they end there."""
+        trace, tracer = self._trace, self._trace.tracer
+        trace.emit(branch := traced.If(marker, line))
+        before = len(trace.failures), len(trace.messages), trace.heap.changes().keys()
+
+        def gradient_of(output: Any) -> Tensor | None:
+            if not isinstance(output, Tensor):
+                return None
+            made = tracer.blank(*_dense(output), output.dtype, output.device)
+            (value := tracer.value_of(made)).is_phi = False
+            at = next((at for at, each in enumerate(followed) if each is output), -1)
+            trace.emit(traced.Op(incoming, (marker, at), line, results=value))
+            return made.requires_grad_(at >= 0)  # type: ignore[no-any-return]
+
+        self._is_in_backward = True
+        try:
+            with trace.inside(branch.then), torch.autocast(tracer.device.type, enabled=False):
+                with no_torch_function(), tracer.no_dispatch_modes():
+                    slopes = [*map(gradient_of, outputs)]
+                # Autograd gives no leaves, and the pass may write to them.
+                returned = context.apply(*(s if s is None else s.clone() for s in slopes))
+        finally:
+            self._is_in_backward = False
+        made = {value for op in traced.nodes_of(branch.then) for value in getattr(op, "makes", ())}
+        writes = any(
+            root not in made and not root.is_phi for root in traced.written_in(branch.then)
+        )
+        after = len(trace.failures), len(trace.messages), trace.heap.changes().keys()
+        if writes or after != before:
+            self._autograd.refuse(
+                "the backward pass of an `autograd.Function` has effects, or may raise"
+            )
+        results = dict(enumerate(returned if isinstance(returned, tuple) else (returned,)))
+        results = {at: each for at, each in results.items() if each is not None}
+        with no_torch_function():
+            phis = {at: Value(*_dense(t), t.dtype, is_phi=True) for at, t in results.items()}
+            is_once = any(type(each.grad_fn).__name__ == "Error" for each in results.values())
+        branch.then.append(
+            traced.Move(line, [(phis[at], self._autograd.value_of(results[at])) for at in phis])
+        )
+        branch.otherwise.append(traced.Move(line, [(phi, 0) for phi in phis.values()]))
+        return phis, is_once
+
+
+def _dense(tensor: Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Its shape, and the strides of a contiguous tensor of that shape."""
+    strides = [1]
+    for size in reversed(tensor.shape):
+        strides.insert(0, strides[0] * max(size, 1))
+    return tuple(tensor.shape), tuple(strides[1:])
