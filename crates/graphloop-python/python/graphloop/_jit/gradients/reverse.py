@@ -224,8 +224,6 @@ class Reverse:
             self._every_pass(loop, back, after, out)
         self._around = around
         results = [ir.Value(value.type) for value in initial]
-        if weights:
-            weights.clear(out)
         out.nodes.append(ir.While(initial, back, results, line, loop.tests_first))
         found = _slopes_in(results[2:])
         slopes.update(zip(outer, found[len(places) :], strict=True))

@@ -20,12 +20,23 @@ Factors = dict[tuple[ir.Value, int], list[tuple[ir.Value, ir.Value]]]
 """Those of one region, by their matrix and their rows."""
 
 
+def _matrix(out: Builder, tape: Variable, used: ir.Value) -> ir.Value:
+    """Its rows one below the other, with zeros for those that are not in use."""
+    rows = tape.type.shape[0]
+    like = ir.Type((rows,), (1,), used.type.dtype)
+    places = out.emit(operators.call(aten.arange.default, (rows,), like, out.line, device=out.device))
+    is_unused = out.view(out.call(aten.ge.Tensor, places, used), aten.view.default, [-1, 1, 1])
+    out.store(tape, out.update(aten.masked_fill_.Scalar, out.load(tape), is_unused, 0))
+    return out.view(out.load(tape), aten.view.default, [-1, tape.type.shape[-1]])
+
+
 class Weights:
     """For one loop that no other is around."""
 
     def __init__(self, invariants: Collection[ir.Value]) -> None:
         self._invariants = {*invariants}
-        self._tapes: list[tuple[ir.Value, Variable, Variable]] = []
+        self._tapes: list[tuple[ir.Value, Variable, int, Variable, Variable]] = []
+        """Each matrix, the runs of a region, its products in each run, and their factors."""
         self._flags: dict[ir.Value, Variable] = {}
 
     def take(self, out: Builder, op: ir.Op, slope: Slope, factors: Factors) -> ir.Value | None:
@@ -57,25 +68,17 @@ class Weights:
         out.change(cursor, aten.add.Scalar, 1)
         for (weight, _), pairs in factors.items():
             left, right = (Variable.tape(each.type, runs * len(pairs), loop) for each in pairs[0])
-            self._tapes.append((weight, left, right))
+            self._tapes.append((weight, cursor, len(pairs), left, right))
             for at, pair in enumerate(pairs):
                 row = out.count(aten.add.Scalar, out.count(aten.mul.Scalar, run, len(pairs)), at)
                 out.write(left, row, pair[0])
                 out.write(right, row, pair[1])
 
-    def clear(self, out: Builder) -> None:
-        """Before the loop."""
-        for _, *tapes in self._tapes:
-            for tape in tapes:
-                out.store(tape, out.fill(0, tape.type))
-
     def multiply(self, out: Builder, slopes: Slopes) -> None:
-        """After it."""
-        for weight, *tapes in self._tapes:
-            left, right = (
-                out.view(out.load(tape), aten.view.default, [-1, tape.type.shape[-1]])
-                for tape in tapes
-            )
+        """After the loop."""
+        for weight, cursor, products, *tapes in self._tapes:
+            used = out.count(aten.mul.Scalar, out.load(cursor), products)
+            left, right = (_matrix(out, tape, used) for tape in tapes)
             # It is made in the matrix's own layout.
             is_turned = weight.type.stride[0] < weight.type.stride[1]
             one, other = (right, left) if is_turned else (left, right)

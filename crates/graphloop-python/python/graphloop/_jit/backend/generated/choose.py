@@ -13,6 +13,8 @@ GAIN = 0.8
 """The estimates are rough, so a kernel must take at most this share of separate kernels' time."""
 LONGEST = 3e9
 """A kernel can pause only between passes. This estimate means about 50 ms for each."""
+APART = 20_000
+"""The cycles that a few more launches take, if work beside a loop is left out of its kernel."""
 
 
 def fuse(program: ir.Program, limit: int | None) -> None:
@@ -49,14 +51,29 @@ class _Chooser:
         """The whole run if that gains, or else each of its pieces, or their insides."""
         if not any(node.regions for node in run):
             return run
-        if (whole := self._attempt(run)) is not None:
-            return whole
         pieces = [
             list(piece) for _, piece in itertools.groupby(run, lambda node: node.regions and node)
         ]
+        for at, piece in enumerate(pieces):
+            if self._is_better_apart(piece):
+                before, after = ([*itertools.chain(*row)] for row in (pieces[:at], pieces[at + 1 :]))
+                return self._run(before) + piece + self._run(after)
+        if (whole := self._attempt(run)) is not None:
+            return whole
         if len(pieces) == 1:
             return self._inside(run)
         return [node for piece in pieces for node in self._run(piece)]
+
+    def _is_better_apart(self, piece: list[ir.Node]) -> bool:
+        """Whether straight code has products that cuBLAS makes faster, launches included."""
+        products = [node for node in piece if operators.name_of(node).endswith("mm")]
+        if not products or setting() == "always":
+            return False
+        try:
+            code = Fused(products, [n.results[0] for n in products], self._device, None).kernel.code
+        except NotCovered:
+            return True
+        return code.cycles > code.separate_cycles + APART
 
     def _attempt(self, run: list[ir.Node]) -> list[ir.Node] | None:
         inside = uses_in(run)
