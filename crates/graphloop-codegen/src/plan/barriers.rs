@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::Meeting;
+use crate::ir::{Index, elements, row_major};
 
 /// A touch that some threads are not yet known to have made.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +16,18 @@ struct Pending {
     is_in_spare: bool,
     /// Whether a barrier of the block has been passed since.
     is_known_to_block: bool,
+    row: Option<Row>,
+}
+
+/// A scatter to one row, as of a tape, with the elements for each block and the threads for each
+/// element. Whichever rows two such scatters pick, only one thread writes any one element.
+type Row = (i64, i64);
+
+fn row_of(stage: &Stage, buffer: &Buffer) -> Option<Row> {
+    let (shape, index) = (buffer.shape.get(1..)?, &stage.store.index[1..]);
+    let is_own = Index::dot(index, &row_major(shape)) == place(shape, stage.holder);
+    let is_row = stage.write != Write::Whole && stage.elements == elements(shape) && is_own;
+    (is_row && stage.holder != Holder::Block).then(|| (stage.per_block(), stage.lanes))
 }
 
 type State = BTreeSet<Pending>;
@@ -66,7 +79,15 @@ impl Inserter<'_> {
                 Home::Nowhere | Home::Argument { is_written: false } => None,
                 _ => {
                     let is_in_spare = writes && self.buffers[buffer].is_doubled;
-                    Some(Pending { buffer, reach, writes, is_in_spare, is_known_to_block: false })
+                    let row = writes.then(|| row_of(stage, &self.buffers[buffer])).flatten();
+                    Some(Pending {
+                        buffer,
+                        reach,
+                        writes,
+                        is_in_spare,
+                        is_known_to_block: false,
+                        row,
+                    })
                 }
             }
         });
@@ -78,6 +99,11 @@ impl Inserter<'_> {
         let (a, b) = (&self.buffers[earlier.buffer], &self.buffers[later.buffer]);
         let reach = match (a.home, b.home) {
             _ if !earlier.writes && !later.writes => Reach::Thread,
+            _ if earlier.buffer == later.buffer
+                && earlier.row.is_some_and(|row| later.row == Some(row)) =>
+            {
+                Reach::Thread
+            }
             _ if earlier.buffer == later.buffer && earlier.is_in_spare == later.is_in_spare => {
                 earlier.reach.max(later.reach)
             }

@@ -24,7 +24,9 @@ def _matrix(out: Builder, tape: Variable, used: ir.Value) -> ir.Value:
     """Its rows one below the other, with zeros for those that are not in use."""
     rows = tape.type.shape[0]
     like = ir.Type((rows,), (1,), used.type.dtype)
-    places = out.emit(operators.call(aten.arange.default, (rows,), like, out.line, device=out.device))
+    places = out.emit(
+        operators.call(aten.arange.default, (rows,), like, out.line, device=out.device)
+    )
     is_unused = out.view(out.call(aten.ge.Tensor, places, used), aten.view.default, [-1, 1, 1])
     out.store(tape, out.update(aten.masked_fill_.Scalar, out.load(tape), is_unused, 0))
     return out.view(out.load(tape), aten.view.default, [-1, tape.type.shape[-1]])

@@ -81,6 +81,8 @@ class _Simplifier:
             return operands[0] if operands[0].type == like and not is_view else None
         if name in ("view", "_unsafe_view", "alias", "expand", "slice"):
             return operands[0] if operands[0].type == like else None
+        if name in ("any", "all") and like == BOOL and not operands[0].type.numel:
+            return self._emit(operators.fill(name == "all", BOOL, self._device, op.line), out)
         if op.function is aten.where.self and len(operands) == 3:
             return self._select(op, out, *operands)
         if like != BOOL or any(value.type != BOOL for value in operands):

@@ -56,7 +56,9 @@ class _Chooser:
         ]
         for at, piece in enumerate(pieces):
             if self._is_better_apart(piece):
-                before, after = ([*itertools.chain(*row)] for row in (pieces[:at], pieces[at + 1 :]))
+                before, after = (
+                    [*itertools.chain(*row)] for row in (pieces[:at], pieces[at + 1 :])
+                )
                 return self._run(before) + piece + self._run(after)
         if (whole := self._attempt(run)) is not None:
             return whole
