@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .. import trees
-from ..state import places
+from ..state import classes
 
 Twinning = Callable[[Any], Any]
 """Gives a function's twin, or the function itself."""
@@ -32,7 +32,7 @@ def constructor(kind: Any) -> types.FunctionType | None:
     is_plain = type(kind).__call__ is type.__call__ and kind.__new__ is object.__new__
     if not start or not is_plain or start.__code__.co_name != "__init__":
         return None
-    return None if inspect.isabstract(kind) or places.has_finalizer(kind) else start
+    return None if inspect.isabstract(kind) or classes.has_finalizer(kind) else start
 
 
 def is_apply(function: Any) -> bool:

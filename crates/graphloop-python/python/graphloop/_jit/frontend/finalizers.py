@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from ... import _patches
 from ..refusal import Line, here, refuse
-from ..state import places
+from ..state import atoms, classes
 from ..tracing.trace import Trace, current
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ def adopt(made: T) -> T:
         return made
     if kind is types.GeneratorType:
         trace.finalizers.append((weakref.ref(made), here()))
-    elif places.has_finalizer(kind):
+    elif classes.has_finalizer(kind):
         # Python finalizes an object once.
         with contextlib.ExitStack() as until:
             _patches.replace(kind, "__del__", lambda _: None, until)
@@ -71,7 +71,7 @@ def _require_nothing(trace: Trace, finalize: Any, line: Line) -> None:
         refuse(CAUSE, REMEDY, line)
     after = trace.heap.changes()
     is_same = before.keys() == after.keys() and all(
-        places.same_contents(before[key][1], after[key][1]) for key in before
+        atoms.same_contents(before[key][1], after[key][1]) for key in before
     )
     if not is_same or sizes != (len(trace.program), len(trace.messages)):
         refuse(CAUSE, REMEDY, line)

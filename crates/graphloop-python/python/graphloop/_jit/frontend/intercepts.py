@@ -14,7 +14,7 @@ import torch.distributed
 
 from .. import trees
 from ..refusal import refuse
-from ..state import caches, outside, places
+from ..state import caches, classes, outside
 from ..tracing import branches, functions, lists, text, traced
 from ..tracing.choice import DeviceChoice
 from ..tracing.symbolic import Symbolic
@@ -41,7 +41,7 @@ def callee(function: Any) -> Any:
     kind = type(function)
     if Trace.active is None or id(function) in _BY_FRAME:
         return function
-    if kind is types.FunctionType and (real := vars(function).get(places.STANDS_FOR)):
+    if kind is types.FunctionType and (real := vars(function).get(classes.STANDS_FOR)):
         return callee(real)
     if id(function) in substitutes.BY_ID:
         return substitutes.BY_ID[id(function)]
@@ -81,7 +81,7 @@ def callee(function: Any) -> Any:
     if function is object.__new__:
         return finalizers.adopting(function)
     if isinstance(function, type):
-        has_finalizer = places.has_finalizer(function)
+        has_finalizer = classes.has_finalizer(function)
         is_in_python = isinstance(inspect.getattr_static(function, "__init__"), _WRITTEN_IN_PYTHON)
         if kind.__call__ is type.__call__ and (is_in_python or has_finalizer):
             return functools.partial(_construct, function)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..state import places
+from ..state import atoms
 from ..tracing import branches, lists, number, text
 from ..tracing.choice import DeviceChoice
 from ..tracing.loops import SHORT, Counting
@@ -54,7 +54,7 @@ def _indexed(items: Any) -> Counting | None:
         return None
 
     def item(at: Any) -> Any:
-        if not places.same(length, lists.length(items) if type(items) is list else length):
+        if not atoms.same(length, lists.length(items) if type(items) is list else length):
             number.refuse_number("a loop over a list that it changes")
         return access.Items(items)[at]
 

@@ -23,7 +23,7 @@ from typing import Any
 from ... import _patches
 from ..._user_code import is_library_frame
 from ..refusal import refusal, refuse
-from ..state import observe, outside, places
+from ..state import classes, observe, outside
 from ..state.heap import Abandon
 from ..state.namespaces import names_of
 from . import finalizers, reporting, source
@@ -55,7 +55,7 @@ def intercept(is_tracing: Callable[[], bool], until: ExitStack) -> None:
             return real(*args, **kwargs)
 
         sink.__name__ = name
-        vars(sink)[places.STANDS_FOR] = None if isinstance(owner, type) else real
+        vars(sink)[classes.STANDS_FOR] = None if isinstance(owner, type) else real
         _patches.replace(owner, name, sink, until)
 
     for owner, name in _SINKS:
@@ -80,7 +80,7 @@ def check_names(code: types.CodeType, space: dict[str, Any]) -> None:
         if id(value) in _NAMED:
             raise Abandon(refusal(f"`{name}` would run only while recording", _REMEDY))
         is_own = isinstance(value, type) and code in _methods(value)
-        if isinstance(value, type) and places.has_finalizer(value) and not is_own:
+        if isinstance(value, type) and classes.has_finalizer(value) and not is_own:
             raise Abandon(refusal(finalizers.CAUSE, finalizers.REMEDY))
 
 
@@ -126,5 +126,5 @@ def _defer_warnings(is_tracing: Callable[[], bool], until: ExitStack) -> None:
         real_show(message)
 
     _patches.replace(warnings, "_showwarnmsg", show, until)
-    vars(warn)[places.STANDS_FOR] = real
+    vars(warn)[classes.STANDS_FOR] = real
     _patches.replace(warnings, "warn", warn, until)

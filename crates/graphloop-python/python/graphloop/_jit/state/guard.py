@@ -10,7 +10,7 @@ import torch
 
 from ..._frameworks.private import Private
 from ..._native import Guard
-from . import places
+from . import atoms
 from .settings import Question
 
 _TensorGuards = Private("torch._C._dynamo.guards:TensorGuards")
@@ -75,7 +75,7 @@ class Steps:
         steps += self._test([number for number in numbers if number >= self.passed], is_loose)
         if is_loose:
             steps = [step for step in steps if not _compares_data(step)]
-        return Guard(steps, _is_like if is_loose else places.same)
+        return Guard(steps, _is_like if is_loose else atoms.same)
 
     def _test(self, numbers: list[int], is_loose: bool) -> list[Step]:
         test = _tensor_test(
@@ -89,7 +89,7 @@ def _compares_data(step: Step) -> bool:
 
 
 def _is_like(one: Any, other: Any) -> bool:
-    return (type(one) is type(other) and type(one) in (int, float)) or places.same(one, other)
+    return (type(one) is type(other) and type(one) in (int, float)) or atoms.same(one, other)
 
 
 def _sort(tensor: torch.Tensor) -> tuple[object, ...]:

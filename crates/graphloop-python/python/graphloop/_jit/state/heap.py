@@ -10,7 +10,7 @@ from ..._errors import CaptureError
 from ..._native import Guard
 from ..._user_code import is_library
 from ..refusal import Line, refusal, refuse
-from . import places, settings
+from . import atoms, classes, places, settings
 from .guard import Call
 from .modes import no_dispatch_modes, no_torch_function
 from .numbers import Numbers, Varying
@@ -157,7 +157,7 @@ class Heap:
 
     def add_name(self, space: type | types.ModuleType, name: str) -> None:
         """Adds a name that the trace is about to set, in a class or a module."""
-        if self.is_old(space) or not isinstance(space, type) or places.is_foreign(space):
+        if self.is_old(space) or not isinstance(space, type) or classes.is_foreign(space):
             self.add(Place(places.Named(name), space if isinstance(space, type) else vars(space)))
 
     def add_answer(
@@ -194,7 +194,7 @@ class Heap:
         """The old places that now hold something else."""
         with no_torch_function():
             now = [(key, place, place.read(), was) for key, (place, was) in [*self.old.items()]]
-            return {k: (p, new) for k, p, new, was in now if not places.same_contents(new, was)}
+            return {k: (p, new) for k, p, new, was in now if not atoms.same_contents(new, was)}
 
     def effects(self) -> list[tuple[Place, Contents]]:
         """What each call must write. Of an object that is read by name, the rest stays as it is."""
@@ -213,7 +213,7 @@ class Heap:
     def _differing(self, key: Key, now: Contents) -> list[str]:
         was = self.old[key][1]
         both = now.keys() & was.keys()
-        return [n for n in was | now if n not in both or not places.same(was[n], now[n])]
+        return [n for n in was | now if n not in both or not atoms.same(was[n], now[n])]
 
     def _rely_on(self, key: Key, contents: Contents) -> None:
         """Reads the attributes that are set on some path, and hold here what they did before."""
@@ -227,7 +227,7 @@ class Heap:
         """The old places that have changed, and all the new ones that are still in use."""
         self.saves += 1
         for place, contents, line in self.frozen:
-            if not places.same_contents(place.read(), contents):
+            if not atoms.same_contents(place.read(), contents):
                 refuse(
                     f"a tensor decides at {line} which {place.kind.noun} a name stands for, and "
                     "one of them is changed afterwards",
@@ -242,7 +242,7 @@ class Heap:
                 self._written.setdefault(id(place.owner), {}).update(dict.fromkeys(names))
                 held += [contents.get(name) for name in names]
             else:
-                held += places.flat(contents)
+                held += atoms.flat(contents)
         return changes | self.reach([*roots, *held], beyond=beyond)
 
     def contents(self, state: State, key: Key) -> Contents | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._user_code import is_library_module
-from . import places
+from . import atoms, classes, places
 from .places import Named, Place
 
 OBSERVERS = ("__getattribute__", "__setattr__", "__delattr__")
@@ -47,7 +47,7 @@ class Namespaces:
 
     def add(self, space: type | types.ModuleType) -> None:
         if isinstance(space, type):
-            if not places.is_open(space):
+            if not classes.is_open(space):
                 return
             for other in (*space.__bases__, type(space)):
                 self._meet(other)
@@ -84,12 +84,12 @@ class Namespaces:
         """Names that are looked up without being spelt."""
         held = dict(vars(space))
         if isinstance(space, type):
-            is_method = places.is_users_function if places.is_foreign(space) else callable
+            is_method = classes.is_users_function if classes.is_foreign(space) else callable
             return {name for name in held if name.startswith("__") and is_method(held[name])}
         if is_library_module(space) or not self._is_wholesale:
             return set()
         names = (name for name in held if not name.startswith("__"))
-        return {n for n in names if type(held[n]) in (*places.PLAIN, float, torch.Tensor)}
+        return {n for n in names if type(held[n]) in (*atoms.PLAIN, float, torch.Tensor)}
 
     def _look(self, space: Any, names: set[str]) -> None:
         is_class, held = isinstance(space, type), places.dict_of(space)
@@ -103,7 +103,7 @@ class Namespaces:
         """Adds a name of a library's. What the user has put there is looked into."""
         value = held.get(name)
         is_setting = isinstance(value, list | dict) and (name == "argv" or name.endswith("_hooks"))
-        if name not in OBSERVERS and (is_setting or places.is_users_function(value)):
+        if name not in OBSERVERS and (is_setting or classes.is_users_function(value)):
             self._add_place(Place(Named(name), held if owner is None else owner))
             return
         self._fixed[id(held), name] = held
@@ -114,7 +114,7 @@ class Namespaces:
         """The names that must go on holding what they do, or stay missing."""
         yield from ((held, name) for (_, name), held in self._fixed.items())
         for space in self._spaces.values():
-            if isinstance(space, type) and places.is_foreign(space):
+            if isinstance(space, type) and classes.is_foreign(space):
                 # It may come to override what it now inherits.
                 inherited = set().union(*(vars(base) for base in space.__mro__[1:]))
                 for name in (inherited & self._names) - vars(space).keys():
@@ -126,11 +126,11 @@ class Namespaces:
 
 
 def _is_replaced(value: Any) -> bool:
-    return type(value) is types.FunctionType and places.STANDS_FOR in vars(value)
+    return type(value) is types.FunctionType and classes.STANDS_FOR in vars(value)
 
 
 def _is_librarys(space: type | types.ModuleType) -> bool:
-    return places.is_foreign(space) if isinstance(space, type) else is_library_module(space)
+    return classes.is_foreign(space) if isinstance(space, type) else is_library_module(space)
 
 
 def _modules_named(imports: list[str], package: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._user_code import is_library_class, is_library_frame
 from ..refusal import PACKAGE, refuse
-from . import places
+from . import atoms, places
 from .heap import Heap
 
 _CHANGING = {
@@ -76,7 +76,7 @@ def is_question(heap: Heap, function: Any, name: str) -> bool:
 def ask(heap: Heap, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls it, and has later calls see that a plain answer to a plain question still holds."""
     answer = function(*args, **kwargs)
-    if not kwargs and all(places.atom(each) is not None for each in (answer, *args)):
+    if not kwargs and all(atoms.atom(each) is not None for each in (answer, *args)):
         heap.questions[function, args] = None
     return answer
 

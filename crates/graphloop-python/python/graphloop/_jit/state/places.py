@@ -8,11 +8,9 @@ import collections
 import contextlib
 import contextvars
 import ctypes
-import enum
 import gc
 import io
 import itertools
-import linecache
 import operator
 import os
 import sys
@@ -20,72 +18,19 @@ import threading
 import types
 import weakref
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 
 from ... import _heap
-from ..._user_code import is_library, is_library_class
 from ..refusal import refuse
+from . import atoms, classes
+from .atoms import Contents, History
 
-Contents: TypeAlias = dict[Any, Any]
-
-
-@dataclass(frozen=True)
-class History:
-    """What an operator can change about a tensor, and nothing can change back."""
-
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-    grad_fn: object = field(hash=False)
-
-
-PLAIN = {type(None), bool, int, str, bytes, range, torch.Size, torch.dtype, torch.device, History}
-"""Types whose equal values can stand for one another."""
-STANDS_FOR = "_gl_stands_for"
-"""Marks a function that replaces another during a trace, and holds that unless it is a method."""
-_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _OPEN = ("SimpleNamespace", "Namespace", "Synchronized", "SynchronizedArray")
 _BUFFERS = (array.array, memoryview, ctypes.Array, ctypes.Structure, *ctypes.c_int.__bases__)
 _CLOSED = ("torch.distributed.", "torch.cuda.", "torch._", "graphloop._", "numpy.random", "logging")
-
-
-def atom(value: Any) -> object | None:
-    """For a value without parts, a key that is equal for just those that can stand for it."""
-    kind = type(value)
-    if kind in PLAIN:
-        return kind, value
-    if isinstance(value, float | complex) or (kind.__module__ == "numpy" and _is_scalar(kind)):
-        # NaN is not equal to itself, and -0.0 is equal to 0.0.
-        return kind, repr(value)
-    return (kind, value) if isinstance(value, int | str | enum.Enum) else None
-
-
-def has_own_class(value: Any) -> bool:
-    """Whether such a value has methods of the user's, as the member of an enum may."""
-    return type(value) not in PLAIN and not is_foreign(type(value))
-
-
-def _is_scalar(kind: type) -> bool:
-    return issubclass(kind, sys.modules["numpy"].generic)
-
-
-def same(one: Any, other: Any) -> bool:
-    """Whether one value can stand for the other."""
-    return one is other or ((key := atom(one)) is not None and key == atom(other))
-
-
-def flat(contents: Contents) -> list[Any]:
-    """Keys and values in turn."""
-    return [*itertools.chain.from_iterable(contents.items())]
-
-
-def same_contents(one: Contents, other: Contents) -> bool:
-    if len(one) != len(other):
-        return False
-    these, those = (*one, *one.values()), (*other, *other.values())
-    return all(map(operator.is_, these, those)) or all(map(same, these, those))
 
 
 class Kind:
@@ -435,7 +380,7 @@ class Place(NamedTuple):
         return self.kind.read(self.owner)
 
     def restore(self, contents: Contents) -> None:
-        if not same_contents(self.read(), contents):
+        if not atoms.same_contents(self.read(), contents):
             (AUTOGRAD.rewind if self.kind is AUTOGRAD else self.kind.write)(self.owner, contents)
 
 
@@ -475,47 +420,12 @@ def _shows_attributes(kind: type) -> bool:
     modules = [str(base.__module__) for base in kind.__mro__]
     if any(module.startswith(_CLOSED) for module in modules):
         return issubclass(kind, torch.nn.Module)
-    is_container = is_open(kind) and issubclass(kind, Collection) and kind is not type(os.environ)
+    is_container = (
+        classes.is_open(kind) and issubclass(kind, Collection) and kind is not type(os.environ)
+    )
     if is_container or kind.__name__ in _OPEN:
         return True
-    return modules[0].startswith(("torch.", "numpy")) or not is_foreign(kind)
-
-
-def is_open(kind: type) -> bool:
-    """Whether a program can change a class, as it can any that is written in Python."""
-    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
-
-
-def has_finalizer(kind: type) -> bool:
-    """Whether the user's code runs when an object of this type goes away."""
-    return is_users_function(getattr(kind, "__del__", None))
-
-
-def is_foreign(kind: type) -> bool:
-    """Whether a class is a library's, or is written in C."""
-    return not is_open(kind) or is_library_class(kind)
-
-
-def is_users_function(value: Any) -> bool:
-    """Whether the user wrote it. Libraries make functions from text too, as dataclasses do."""
-    if type(value) is not types.FunctionType:
-        return False
-    file = value.__code__.co_filename
-    return not is_library(file) and (not file.startswith("<") or bool(linecache.getlines(file)))
-
-
-@_heap.by_type
-def is_observable(kind: type) -> bool:
-    """Whether each read of such an object's attributes can be seen by patching its class."""
-    if is_foreign(kind) and not str(kind.__module__).startswith(("torch.", "argparse")):
-        return False
-    methods = ((name, held) for base in kind.__mro__ for name, held in vars(base).items())
-    has_own_reader = any(
-        "__getattribute__" in (name, *held.__code__.co_names)
-        for name, held in methods
-        if is_users_function(held)
-    )
-    return is_open(kind) and type(kind).__setattr__ is type.__setattr__ and not has_own_reader
+    return modules[0].startswith(("torch.", "numpy")) or not classes.is_foreign(kind)
 
 
 def parts_of(value: Any) -> list[Any] | None:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..._heap import slots_of
-from . import places
+from . import atoms, classes, places
 from .guard import Pattern, Steps
 from .namespaces import Namespaces
 from .numbers import Numbers, Path, is_number
@@ -139,8 +139,8 @@ class Reads(Walk):
     def _pattern(self, value: Any) -> Pattern:
         if id(value) in self.numbers.symbols:
             return "equal", _Anything()
-        is_atom = places.atom(value) is not None
-        if is_atom and not places.has_own_class(value):
+        is_atom = atoms.atom(value) is not None
+        if is_atom and not atoms.has_own_class(value):
             return "value", value
         self._meet(value)
         if is_atom and (isinstance(value, enum.Enum) or not hasattr(value, "__dict__")):
@@ -154,18 +154,18 @@ class Reads(Walk):
         if isinstance(value, type | types.ModuleType):
             self.namespaces.add(value)
             return
-        if places.is_open(kind):
+        if classes.is_open(kind):
             self._meet(kind)
         if objection := places.why_unwatchable(value):
             self.objection = objection
             return
-        if places.atom(value) is not None:
+        if atoms.atom(value) is not None:
             if id(value) not in self.steps.index:
                 return
-            self.steps.append("through", value, _atom_of, [("equal", places.atom(value))])
+            self.steps.append("through", value, _atom_of, [("equal", atoms.atom(value))])
         for each in places.kinds_of(kind):
             place = Place(each, value)
-            if each in places.BY_NAME and places.is_observable(kind):
+            if each in places.BY_NAME and classes.is_observable(kind):
                 self.unread[place.key] = set(self._save(place))
                 self.classes[kind] = None
             else:
@@ -182,7 +182,7 @@ class Reads(Walk):
             names += ["__closure__"] * bool(code.co_freevars)
             names += ["__defaults__"] * bool(code.co_argcount)
             names += ["__kwdefaults__"] * bool(code.co_kwonlyargcount)
-            if places.is_users_function(value):
+            if classes.is_users_function(value):
                 self.add_place(Place(places.ATTRIBUTES, value))
         elif kind is types.MethodType:
             names += ["__func__", "__self__"]
@@ -205,9 +205,9 @@ class Reads(Walk):
         kind, owner = place
         is_plain_tensor = type(owner) in (torch.Tensor, torch.nn.Parameter)
         if kind is places.ATTRIBUTES or (kind is places.TAGS and is_plain_tensor):
-            self._step("variables", owner, None, places.flat(contents))
+            self._step("variables", owner, None, atoms.flat(contents))
         elif kind is places.ITEMS and not (contents and isinstance(owner, collections.OrderedDict)):
-            self._step("items", owner, None, places.flat(contents))
+            self._step("items", owner, None, atoms.flat(contents))
         elif kind is places.SEQUENCE:
             self._step("elements", owner, None, contents.values())
         elif kind is places.CELL:
@@ -220,7 +220,7 @@ class Reads(Walk):
             for name in places.HOOKS.NAMES:
                 self._step("attribute", owner, name, [None])
         else:
-            self._step("through", owner, functools.partial(_flat, kind), places.flat(contents))
+            self._step("through", owner, functools.partial(_flat, kind), atoms.flat(contents))
 
     def _guard_tensor(self, tensor: torch.Tensor, contents: Contents) -> None:
         self.steps.tensors.append(tensor)
@@ -243,8 +243,8 @@ def _tensor_for(make: Any, read: Any, name: Any, owners: list[Any]) -> torch.Ten
 
 
 def _flat(kind: Kind, owner: Any) -> list[Any]:
-    return places.flat(kind.read(owner))
+    return atoms.flat(kind.read(owner))
 
 
 def _atom_of(value: Any) -> list[object]:
-    return [places.atom(value)]
+    return [atoms.atom(value)]

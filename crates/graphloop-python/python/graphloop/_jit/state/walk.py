@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Container, Iterable
 from typing import Any, TypeAlias
 
-from . import places
+from . import atoms, places
 from .places import Contents, Kind, Place
 
 Key: TypeAlias = tuple[Kind, int]
@@ -31,7 +31,7 @@ class Walk:
 
     def add(self, roots: Iterable[Any]) -> "Walk":
         for root in roots:
-            if places.atom(root) is None:
+            if atoms.atom(root) is None:
                 self._meet(root)
         while self._waiting:
             self._open(self._waiting.popleft())
@@ -45,9 +45,9 @@ class Walk:
     def _open(self, value: Any) -> None:
         held = value.held() if isinstance(value, Holder) else list(places.parts_of(value) or ())
         for kind in places.kinds_of(type(value)):
-            held += places.flat(self._save(Place(kind, value)))
+            held += atoms.flat(self._save(Place(kind, value)))
         for each in held:
-            if places.atom(each) is None:
+            if atoms.atom(each) is None:
                 self._meet(each)
 
     def _save(self, place: Place) -> Contents:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from ..._errors import CaptureError
 from .. import refusal
 from ..refusal import here, line_of, refuse
-from ..state import places
+from ..state import atoms
 from . import choice, merge, messages, traced
 from .choice import DeviceChoice
 from .number import DeviceNumber
@@ -131,7 +131,7 @@ def for_each_option(value: DeviceChoice, work: Callable[[Any], Any]) -> Any:
             return work(option)
         except (TypeError, AttributeError, LookupError) as error:
             # `None + 1` is an error only in a call that gets there.
-            is_plain = places.atom(option) is not None or type(option) in (list, tuple, dict)
+            is_plain = atoms.atom(option) is not None or type(option) in (list, tuple, dict)
             if is_plain and trace.explain(error) is error:
                 trace.raised = error
             raise

@@ -7,7 +7,7 @@ import torch
 
 from .. import refusal
 from ..refusal import Line, refuse
-from ..state import places
+from ..state import atoms, places
 from ..state.heap import State
 from . import compare, number, traced
 from .branches import Outcome, depart, guarded
@@ -153,7 +153,7 @@ class DeviceLoop:
             if isinstance(v, DeviceNumber)
             else (number.UNBOUNDED, False)
             for name, v in now.items()
-            if not places.same(before[name], v)
+            if not atoms.same(before[name], v)
         }
         trace.emit(entry := traced.Move(self._line, head.pairs(0)))
         head.prepare(0, trace.tracer.block, entry)

@@ -6,9 +6,8 @@ import torch
 
 from .. import trees
 from ..refusal import Line, refuse
-from ..state.heap import no_torch_function
+from ..state.modes import no_dispatch_modes, no_torch_function
 from . import traced
-from .tracer import without_modes
 
 Fingerprint: TypeAlias = list[tuple[Line | None, object]]
 
@@ -50,7 +49,7 @@ def fingerprint(block: traced.Block) -> Fingerprint:
         )
 
     kinds = (traced.Value, traced.Mark, torch.Tensor, torch.Generator, float)
-    with without_modes(), no_torch_function():
+    with no_dispatch_modes(), no_torch_function():
         return [
             (getattr(node, "line", None), trees.mapped(describe(node), kinds, name))
             for node in traced.nodes_of(block)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..refusal import Line, refuse
-from ..state import places
+from ..state import atoms, places
 from ..state.heap import State, no_torch_function
 from ..state.places import Contents, Place
 from . import choice, growth, number, sized, tails, traced
@@ -89,7 +89,7 @@ class Merge(Phis):
                 self._place(place, contents)
 
     def _place(self, place: Place, contents: list[Contents]) -> None:
-        if all(places.same_contents(contents[0], other) for other in contents[1:]):
+        if all(atoms.same_contents(contents[0], other) for other in contents[1:]):
             self._merged[place.key] = place, contents[0]
             return
         self.fingerprint.append(place.key)
@@ -128,7 +128,7 @@ class Merge(Phis):
             return self._gradients(contents)
         if not places.holds_anything(place):
             first, *others = (each for each in contents if each is not ABSENT)
-            if all(places.same_contents(first, other) for other in others):
+            if all(atoms.same_contents(first, other) for other in others):
                 return first
             raise Mismatch(f"what a {place.kind.noun} holds", _FROZEN)
         if type(place.owner) in tails.GROWING:
@@ -138,7 +138,7 @@ class Merge(Phis):
         merged, work = {}, self._variable if place.kind is places.CELL else self._value
         for key in self._keys(place, contents):
             values = [each.get(key, UNSET) if each is not ABSENT else each for each in contents]
-            self.fingerprint.append(places.atom(key) or id(key))
+            self.fingerprint.append(atoms.atom(key) or id(key))
             merged[key] = self._attempt(functools.partial(work, values))
             if isinstance(why := merged[key], Mismatch):
                 if place.kind is not places.CELL and any(map(_is_missing, values)):
@@ -215,7 +215,7 @@ class Merge(Phis):
     def _gradients(self, contents: list[Contents]) -> Contents:
         first, grads = contents[0], [each["grad"] for each in contents]
         others = [key for key in first if key != "grad"]
-        if not all(places.same(first[key], each[key]) for each in contents for key in others):
+        if not all(atoms.same(first[key], each[key]) for each in contents for key in others):
             raise Mismatch("a tensor's shape or its gradient's path", places.HISTORY[1])
         if len({grad is None for grad in grads}) > 1:
             raise Mismatch("whether a tensor has a gradient", "Clear it at the start of a pass.")
@@ -278,7 +278,7 @@ class Merge(Phis):
 
     def _is_everywhere(self, value: Any) -> bool:
         """Whether a value that some paths hold means the same on the others."""
-        if places.atom(value) is not None or self._trace.heap.is_old(value):
+        if atoms.atom(value) is not None or self._trace.heap.is_old(value):
             return True
         if isinstance(value, torch.Tensor):
             tracer = self._trace.tracer
@@ -305,7 +305,7 @@ class Merge(Phis):
         for sort, sample in sorts.items():
             pairs = [row.get(sort, (False, ABSENT)) if row else (ABSENT,) * 2 for row in rows]
             flags, held = map(list, zip(*pairs, strict=True))
-            self.fingerprint.append(places.atom(sample) or type(sample))
+            self.fingerprint.append(atoms.atom(sample) or type(sample))
             options.append(Option(self._value(flags), self._value(held)))
         if not any(isinstance(value, DeviceChoice) for value in values[1:]):
             self.settled += [is_taken.tensor for is_taken, _ in options]
@@ -397,11 +397,11 @@ class Merge(Phis):
 
 
 def _agree(values: list[Any]) -> bool:
-    return all(places.same(values[0], value) for value in values[1:])
+    return all(atoms.same(values[0], value) for value in values[1:])
 
 
 def _agree_on(keys: list[Any], contents: Contents) -> bool:
-    return len(keys) == len(contents) and all(map(places.same, keys, contents))
+    return len(keys) == len(contents) and all(map(atoms.same, keys, contents))
 
 
 def _count_known(lists: list[Any]) -> int:

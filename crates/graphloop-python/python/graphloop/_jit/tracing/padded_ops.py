@@ -10,13 +10,11 @@ import torch
 
 from .. import trees
 from ..state.heap import no_torch_function
-from . import buffers, indexing, number, scalars, sized
+from . import buffers, indexing, number, padded_indexing, padded_layers, probes, scalars, sized
 from .number import DeviceNumber
 from .sized import DeviceSized, Extent
 from .trace import Unforeseen, current
 
-_PROBE = 1_000_003
-"""A prime, which shows where a padded axis goes when it stands for its size."""
 _ELEMENTWISE = {*scalars.BINARY, "abs", "neg", "pos", "invert", "where", "isclose", "isfinite"}
 _ELEMENTWISE |= {"to", "float", "double", "half", "bfloat16", "int", "long", "bool", "clone", "cpu"}
 _ELEMENTWISE |= {"zeros_like", "ones_like", "full_like", "fill", "zero", "copy", "masked_fill"}
@@ -41,7 +39,7 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     given = [each for each in trees.leaves((args, kwargs)) if isinstance(each, DeviceSized)]
     first = given[0]
     if name in _LOSSES and len(args) == 2:
-        return _loss(function, *args, **kwargs)
+        return padded_layers.loss(function, *args, **kwargs)
     if name in _BY_HAND:
         return _BY_HAND[name](*args, **kwargs)
     is_binary = name in ("max", "min") and any(map(_is_tensor, args[1:]))
@@ -99,43 +97,16 @@ def _elementwise(function: Any, args: Any, kwargs: Any, first: DeviceSized, writ
     return DeviceSized(result, result.dim() - back, first.extent)
 
 
-def _probed(function: Any, args: Any, kwargs: Any, first: DeviceSized) -> Any:
-    """The function's result on tensors without data, whose padded axes have the probe's size."""
-
-    def probe(value: Any) -> Any:
-        if isinstance(value, DeviceNumber):
-            return value.kind(1)
-        shape = [_PROBE if isinstance(size, DeviceNumber) else size for size in value.shape]
-        if isinstance(value, DeviceSized):
-            shape[value.axis] = _PROBE
-        return torch.empty(shape, dtype=value.dtype, device="meta")
-
-    with current().tracer.no_dispatch_modes(), no_torch_function():
-        args, kwargs = trees.mapped((args, kwargs), (torch.Tensor, DeviceSized), probe)
-        try:
-            return function(*args, **kwargs)
-        except (RuntimeError, TypeError):
-            first.refuse(what="this mix of shapes")
-
-
-def _axis_in(probe: torch.Tensor, first: DeviceSized) -> int | None:
-    """Where the padded axis has gone, or `None` if it has been summed away."""
-    found = [at for at, size in enumerate(probe.shape) if size and size % _PROBE == 0]
-    if len(found) > 1 or any(probe.shape[at] != _PROBE for at in found):
-        first.refuse(what="this result")
-    return found[0] if found else None
-
-
 def _along(function: Any, name: str, args: Any, kwargs: Any, first: DeviceSized) -> Any:
     """A view, a reduction or a product."""
     if any(isinstance(leaf, DeviceNumber) for leaf in trees.leaves((args, kwargs))):
         first.refuse(what=f"`{name}` with such a number")
-    probes = _probed(function, args, kwargs, first)
-    axis = _axis_in(probes[0] if isinstance(probes, tuple) else probes, first)
+    made = probes.probed(function, args, kwargs, first)
+    axis = probes.axis_in(made[0] if isinstance(made, tuple) else made, first)
     extent = first.extent
     if name in ("view", "reshape", "flatten"):
         before = math.prod(first.padded.shape[: first.axis])
-        if axis is None or math.prod(probes.shape[:axis]) != before:
+        if axis is None or math.prod(made.shape[:axis]) != before:
             first.refuse(what=f"`{name}`")
     if name in _EXTREMES and axis is None:
         if name.startswith("arg") and first.padded.dim() > 1 and len((*args, *kwargs)) == 1:
@@ -194,107 +165,15 @@ def _require_elements(extent: Extent, function: Any, args: Any, kwargs: Any) -> 
         current().fail_if((extent.length == 0).tensor, error)
 
 
-def _get(tensor: Any, index: Any) -> Any:
-    parts = index if isinstance(index, tuple) else (index,)
-    if not isinstance(tensor, DeviceSized):
-        return _gathered(tensor, parts)[0]
-    if len(parts) == 1 and isinstance(index, DeviceSized) and index.dtype is torch.bool:
-        return _selected(tensor, index, tensor.padded.clone())
-    if any(isinstance(p, DeviceSized) or getattr(p, "dtype", None) is torch.bool for p in parts):
-        tensor.refuse(what="this index")
-    taking = (at for at, part in enumerate(parts) if part is not None and part is not ...)
-    dims = {indexing.dim_of(tensor.padded, parts, at): at for at in taking}
-    at = dims.get(tensor.axis)
-    if (at is None or isinstance(parts[at], slice)) and not all(map(indexing.is_basic, parts)):
-        tensor.refuse(what="this index")
-    if at is None or indexing.is_everything(parts[at]):
-        view = tensor.padded[parts]
-        if isinstance(view, DeviceSized):
-            tensor.refuse(what="a slice along a second axis")
-        plain = tuple(_plain(part) for part in parts)
-        axis = _axis_in(_probed(lambda probe: probe[plain], (tensor,), {}, tensor), tensor)
-        assert axis is not None
-        return DeviceSized(view, axis, tensor.extent)
-    if isinstance(parts[at], slice):
-        return indexing.sliced(tensor, parts[at])[(*parts[:at], indexing.ALL, *parts[at + 1 :])]
-    extent = tensor.extent
-    if not indexing.is_basic(parts[at]):
-        ranks = torch.as_tensor(parts[at], device=current().tracer.device)
-        length = number.tensor_of(extent.length, torch.int64)
-        error = IndexError(f"an index is out of bounds for dimension {tensor.axis}")
-        current().fail_if(((ranks < -length) | (ranks >= length)).any(), error)
-        places = extent.places(torch.where(ranks < 0, ranks + length, ranks))
-        return tensor.padded[(*parts[:at], places.to(tensor.device), *parts[at + 1 :])]
-    rank = indexing.position(parts[at], extent.length, tensor.axis)
-    rank = number.tensor_of(indexing.from_start(rank, extent.length), torch.int64)
-    place = DeviceNumber(extent.places(rank.view(1)).view(()), (0, extent.size - 1))
-    return tensor.padded[(*parts[:at], place, *parts[at + 1 :])]
-
-
-def _selected(tensor: DeviceSized, mask: DeviceSized, padded: torch.Tensor) -> DeviceSized:
-    """The rows of a padded tensor that a mask as long selects."""
-    if tensor.axis or mask.ndim != 1:
-        tensor.refuse(what="this mask")
-    return DeviceSized(padded, 0, indexing.extent_of(mask.laid_out(tensor.extent).filled(False)))
-
-
-def _plain(part: Any) -> Any:
-    """A part of an index that takes and leaves as many dimensions."""
-    return indexing.ALL if isinstance(part, slice) else 0 if indexing.is_unknown(part) else part
-
-
-def _gathered(tensor: torch.Tensor, parts: tuple[Any, ...]) -> tuple[DeviceSized, tuple[Any, ...]]:
-    """A tensor at padded indices, and those indices, with the first element as their padding."""
-    first = next(part for part in parts if isinstance(part, DeviceSized))
-    if first.dtype is torch.bool or any(isinstance(part, torch.Tensor) for part in parts):
-        first.refuse(what="this index")
-    probe = _probed(lambda probe, *index: probe[index], (tensor, *parts), {}, first)
-    axis = _axis_in(probe, first)
-    assert axis is not None
-
-    def index(part: DeviceSized) -> torch.Tensor:
-        return _padded_with_first(part.laid_out(first.extent), 0)
-
-    plain = trees.mapped(parts, DeviceSized, index)
-    return DeviceSized(tensor[plain], axis, first.extent), plain
-
-
-def _padded_with_first(value: DeviceSized, otherwise: Any) -> torch.Tensor:
-    place = value.extent.places(sized.counting(1)).to(value.device)
-    has_any = number.tensor_of(value.extent.length > 0, torch.bool).to(value.device)
-    first = torch.where(has_any, value.padded.index_select(value.axis, place), otherwise)
-    return torch.where(value.valid(), value.padded, first)
-
-
-def _put(tensor: Any, index: Any, value: Any) -> None:
-    parts = index if isinstance(index, tuple) else (index,)
-    if isinstance(tensor, DeviceSized) and getattr(index, "dtype", None) is torch.bool:
-        indexing.assign(_selected(tensor, sized.whole(index, 0), tensor.padded), value)
-    elif isinstance(tensor, DeviceSized):
-        if not all(map(indexing.is_basic, parts)):
-            tensor.refuse(what="this index")
-        indexing.assign(_get(tensor, index), value)
-    elif not any(isinstance(part, DeviceSized) for part in parts):
-        indexing.put(tensor, index, value)
-    else:
-        # The padding repeats the first write, or if there is none, writes what is there.
-        new, plain = _gathered(tensor, parts)
-        if current().autograd.is_following and current().autograd.may_reach(tensor):
-            new.refuse(what="the gradient of this assignment")
-        old = new.padded.clone()
-        indexing.assign(new, value)
-        tensor[plain] = _padded_with_first(new, old)
-
-
 def _cat(tensors: Any, dim: int = 0) -> DeviceSized:
     first = next(each for each in tensors if isinstance(each, DeviceSized))
     if dim % first.padded.dim() != first.axis:
-        _probed(torch.cat, (tensors, dim), {}, first)
+        probes.probed(torch.cat, (tensors, dim), {}, first)
         parts = [each.laid_out(first.extent).padded for each in tensors]
         return DeviceSized(torch.cat(parts, dim), first.axis, first.extent)
     if any(isinstance(each, DeviceSized) and each.axis != first.axis for each in tensors):
         first.refuse(what="`cat` along two axes")
-    _probed(torch.cat, (tensors, dim), {}, first)
+    probes.probed(torch.cat, (tensors, dim), {}, first)
     whole, *others = tensors
     for other in others:
         is_plain = isinstance(other, torch.Tensor)
@@ -327,64 +206,6 @@ def _pad(tensor: DeviceSized, pad: Any, mode: str = "constant", value: Any = Non
     )
 
 
-def _loss(function: Any, input: Any, target: Any, **options: Any) -> Any:
-    """One of `torch.nn.functional`'s, over padded rows."""
-    first = input if isinstance(input, DeviceSized) else target
-    is_by_class = "ignore_index" in options
-    others = (v for k, v in options.items() if k in ("size_average", "reduce") or not is_by_class)
-    is_plain = not any(isinstance(each, torch.Tensor | bool) for each in others)
-    if first.axis or not is_plain or (is_by_class and target.is_floating_point()):
-        first.refuse(what="this loss")
-    input, target = (sized.whole(each, 0).laid_out(first.extent) for each in (input, target))
-    reduction = options.get("reduction", "mean")
-    if is_by_class:
-        losses = function(input.filled(0), target.filled(options["ignore_index"]), **options)
-        return DeviceSized(losses, 0, first.extent) if reduction == "none" else losses
-    losses = function(input.filled(0.5), target.filled(0.5), **options | {"reduction": "none"})
-    each = DeviceSized(losses, 0, first.extent)
-    return each if reduction == "none" else getattr(each, reduction)()
-
-
-def _attention(
-    query: Any, key: Any, value: Any, attn_mask: Any = None, *more: Any, **options: Any
-) -> Any:
-    """Over keys and values that have grown, for queries that may have too."""
-    first = next(each for each in (key, value, query, attn_mask) if isinstance(each, DeviceSized))
-    are_rows = (
-        isinstance(each, DeviceSized) and each.axis == each.ndim - 2 for each in (key, value)
-    )
-    dropout, is_causal = (
-        *more,
-        *(options.pop("dropout_p", 0), options.pop("is_causal", False))[len(more) :],
-    )
-    if not all(are_rows) or dropout or (isinstance(query, DeviceSized) and query.axis != key.axis):
-        first.refuse(what="this attention")
-    key, query = key.packed(), query.packed() if isinstance(query, DeviceSized) else query
-    queries = query.filled(0) if isinstance(query, DeviceSized) else query
-    mask = key.extent.valid().expand(queries.shape[-2], -1)
-    mask = mask.tril() if is_causal else mask
-    if attn_mask is not None:
-        if not isinstance(attn_mask, DeviceSized) or attn_mask.axis != attn_mask.ndim - 1:
-            first.refuse(what="this mask")
-        given = attn_mask.laid_out(key.extent).padded
-        mask = torch.where(mask, given, False if given.dtype is torch.bool else -math.inf)
-    rows = key.filled(0), value.laid_out(key.extent).filled(0)
-    result = torch.nn.functional.scaled_dot_product_attention(queries, *rows, mask, **options)
-    return DeviceSized(result, query.axis, query.extent) if query is not queries else result
-
-
-def _normalized(function: Any) -> Callable[..., Any]:
-    def normalize(input: Any, normalized_shape: Any, *args: Any, **kwargs: Any) -> DeviceSized:
-        leaves = trees.leaves((input, args, kwargs))
-        first, *others = (each for each in leaves if isinstance(each, DeviceSized))
-        if others or first is not input or input.axis >= input.ndim - len(normalized_shape):
-            first.refuse(what="this normalization")
-        result = function(input.filled(0), normalized_shape, *args, **kwargs)
-        return DeviceSized(result, input.axis, input.extent)
-
-    return normalize
-
-
 def _variance(
     tensor: DeviceSized, dim: Any = None, unbiased: bool = True, keepdim: bool = False, **more: Any
 ) -> Any:
@@ -394,10 +215,6 @@ def _variance(
     count = _count(tensor) if dim is None else tensor.shape[dim]
     freedom = number.tensor_of(count - more.get("correction", unbiased), squares.dtype)
     return squares / freedom.clamp(min=0)
-
-
-def _index_select(tensor: Any, dim: int, index: Any) -> Any:
-    return _get(tensor, (*[indexing.ALL] * (dim % tensor.ndim), index))
 
 
 def _size(tensor: DeviceSized, dim: int | None = None) -> Any:
@@ -424,15 +241,15 @@ def _new(name: str) -> Callable[..., Any]:
 
 
 _BY_HAND: dict[str, Callable[..., Any]] = {
-    "getitem": _get,
-    "setitem": _put,
+    "getitem": padded_indexing.get,
+    "setitem": padded_indexing.put,
     **dict.fromkeys(("cat", "concat"), _cat),
     **dict.fromkeys(("numel", "nelement"), _count),
     "pad": _pad,
-    "scaled_dot_product_attention": _attention,
-    "layer_norm": _normalized(torch.nn.functional.layer_norm),
-    "rms_norm": _normalized(torch.nn.functional.rms_norm),
-    "index_select": _index_select,
+    "scaled_dot_product_attention": padded_layers.attention,
+    "layer_norm": padded_layers.normalized(torch.nn.functional.layer_norm),
+    "rms_norm": padded_layers.normalized(torch.nn.functional.rms_norm),
+    "index_select": padded_indexing.index_select,
     "var": _variance,
     "std": lambda *args, **kwargs: _variance(*args, **kwargs).sqrt(),
     "size": _size,

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import torch
 
 from ..refusal import Line, refuse
-from ..state import places
+from ..state import atoms, classes, places
 from ..state.places import Place
 from . import messages, origins, text, traced
 from .choice import UNSET, DeviceChoice
@@ -150,7 +150,7 @@ class Results:
             if value.is_numpys and not is_left:
                 return lambda launch: sys.modules["numpy"].float64(tensor(launch).item())
             return tensor if is_left else lambda launch: tensor(launch).item()
-        if (plain := places.atom(value)) is not None:
+        if (plain := atoms.atom(value)) is not None:
             self.fingerprint.append(plain)
             return lambda _: value
         if id(value) in self._index or self._trace.heap.is_old(value):
@@ -194,7 +194,7 @@ class Results:
             is_code
             or places.ITERATOR in holders
             or kind is types.CellType
-            or places.has_finalizer(kind)
+            or classes.has_finalizer(kind)
         ):
             refuse(
                 f"a {kind.__name__} that was made in the call outlives it",

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..state import places
+from ..state import atoms, classes, places
 from ..state.heap import Heap, State, no_torch_function
 from . import number, tails
 from .choice import UNSET, options_of
@@ -36,7 +36,7 @@ def sort_of(value: Any, state: State | None) -> object:
     if isinstance(value, torch.Tensor):
         with no_torch_function():
             return torch.Tensor, value.shape, value.dtype, value.device.type
-    if (key := places.atom(value)) is not None:
+    if (key := atoms.atom(value)) is not None:
         return key
     if isinstance(value, tuple):
         return tuple, type(value), None if tails.tail_of(value) else len(value)
@@ -44,7 +44,7 @@ def sort_of(value: Any, state: State | None) -> object:
         return type(value), value.function, len(value.args)
     if isinstance(value, types.FunctionType | types.MethodType):
         parts = [getattr(value, "__code__", None), *(places.parts_of(value) or ())]
-        return tuple(places.atom(part) or id(part) for part in parts)
+        return tuple(atoms.atom(part) or id(part) for part in parts)
     if not is_copied(value):
         return id(value)
     if state is None or (entry := state.get((places.SEQUENCE, id(value)))) is None:
@@ -81,7 +81,7 @@ def is_data(value: Any) -> bool:
     """Whether it holds nothing but tensors that could be changed."""
     if isinstance(value, tuple):
         return all(map(is_data, value))
-    is_plain = value is UNSET or places.atom(value) is not None
+    is_plain = value is UNSET or atoms.atom(value) is not None
     return is_plain or isinstance(value, torch.Tensor | DeviceNumber | Later | Lost)
 
 
@@ -89,7 +89,7 @@ def is_copied(value: Any) -> bool:
     """Whether a new object can stand for any of several of its type."""
     holders = places.kinds_of(type(value))
     is_unique = isinstance(value, torch.nn.Module | types.CellType | torch.Tensor)
-    is_unique |= places.has_finalizer(type(value))
+    is_unique |= classes.has_finalizer(type(value))
     return bool(holders) and not is_unique and places.ITERATOR not in holders
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..refusal import here, refuse
-from ..state import places
+from ..state import atoms, places
 from . import number, sized
 from .choice import DeviceChoice, Option
 from .number import DeviceNumber
@@ -52,7 +52,7 @@ def layout_of(item: Any) -> Any:
         return common(layouts) if len(layouts) == 2 and _NONE in layouts else None
     if kind := number.kind_of(item):
         return (kind,) if type(item) in (kind, DeviceNumber) else None
-    if places.atom(item) is not None:
+    if atoms.atom(item) is not None:
         return None, item
     if tail_of(item) or (not isinstance(item, tuple) and type(item) not in (list, dict)):
         return None
@@ -94,7 +94,7 @@ def _leaves(item: Any) -> Iterator[torch.Tensor]:
         yield row
     elif kind := number.kind_of(item):
         yield number.tensor_of(item, number.DTYPES[kind])
-    elif places.atom(item) is None:
+    elif atoms.atom(item) is None:
         _freeze(item)
         for part in item.values() if isinstance(item, dict) else item:
             yield from _leaves(part)

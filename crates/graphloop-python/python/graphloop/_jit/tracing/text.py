@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..state import places
+from ..state import atoms, classes, places
 from ..state.heap import no_torch_function
 from . import sized, tails
 from .choice import DeviceChoice
@@ -93,7 +93,7 @@ def _shows_its_parts(value: Any) -> bool:
         return False
     bases = kind.__mro__[:-1]
     has_own = any(name in vars(base) for base in bases for name in _SHOWING)
-    return has_own and all(map(places.is_open, bases))
+    return has_own and all(map(classes.is_open, bases))
 
 
 def snapshot(value: Any) -> Any:
@@ -107,7 +107,7 @@ def snapshot(value: Any) -> Any:
         return DeviceChoice([each._replace(value=snapshot(each.value)) for each in value.options])
     if isinstance(value, torch.Tensor):
         return _of_tensor(value)
-    if isinstance(value, Later) or places.atom(value) is not None:
+    if isinstance(value, Later) or atoms.atom(value) is not None:
         return value
     if isinstance(value, DeviceSized | DeviceTail):
         later = real(value)

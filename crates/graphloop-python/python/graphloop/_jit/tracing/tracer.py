@@ -1,9 +1,6 @@
 """Noting each of PyTorch's operators in the program, and running it on tensors without data."""
 
-import contextlib
 import functools
-import threading
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -12,23 +9,16 @@ from ..._frameworks.private import Private
 from .. import trees
 from ..refusal import here, refuse
 from ..state import settings
-from ..state.heap import no_torch_function
-from . import traced
+from ..state.modes import no_dispatch_modes, no_torch_function
+from . import schemas, traced
+from .fakes import Fakes, is_fake
 from .host import Host, HostScalar
 from .traced import Op, Value, aten
 
 _dispatch_mode = Private("torch.utils._python_dispatch:TorchDispatchMode")
-without_modes = Private("torch.utils._python_dispatch:_disable_current_modes")
-_fake_mode = Private("torch._subclasses.fake_tensor:FakeTensorMode")
-_fake = Private("torch._subclasses.fake_tensor:FakeTensor")
-_dynamic_shape = Private("torch._subclasses.fake_tensor:DynamicOutputShapeException")
-_needs_data = Private("torch._subclasses.fake_tensor:DataDependentOutputException")
-_no_meta = Private("torch._subclasses.fake_tensor:UnsupportedOperatorException")
 _has_kernel = Private("torch._C:_dispatch_has_kernel_for_dispatch_key")
 _DispatchMode: Any = _dispatch_mode.get()
 
-# Their schemas do not say that they update the running statistics.
-_BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 _RESHAPES = ("squeeze_", "unsqueeze_", "t_", "transpose_")
 
@@ -46,27 +36,6 @@ def refuse_read(what: str) -> NoReturn:
         f"{what} needs a tensor's value on the host, and the recording would freeze it",
         "Keep it a tensor: test it with `if` or `while`, store it with `out[k] = x`, or return it.",
     )
-
-
-@functools.cache
-def _outlast_threads() -> None:
-    """Without a GPU, PyTorch 2.11 keeps a stand-in for CUDA on the first thread that uses fakes.
-
-    Once that thread has ended, any other that uses them crashes. So the first is one that stays.
-    """
-
-    def stay() -> None:
-        try:
-            with _fake_mode():
-                pass
-        finally:
-            is_set.set()
-        threading.Event().wait()
-
-    if threading.current_thread() is not threading.main_thread() and not torch.cuda.is_available():
-        is_set = threading.Event()
-        threading.Thread(target=stay, name="graphloop-fakes", daemon=True).start()
-        is_set.wait()
 
 
 class Tracer(_DispatchMode):
@@ -92,15 +61,12 @@ class Tracer(_DispatchMode):
             )
         ]
         """What some operators read when they run, and so not while the function has set it."""
-        _outlast_threads()
-        self._fakes = _fake_mode(allow_fallback_kernels=True)
-        self._inferred: dict[object, tuple[Any, ...]] = {}
-        """The type of the result of each call that makes one tensor. PyTorch's cache is slower."""
+        self._fakes = Fakes()
         self._known: dict[int, tuple[torch.Tensor, torch.Tensor, Value]] = {}
         """Each tensor that has been seen, the fake one that stands for it, and its value."""
 
     def is_real(self, tensor: torch.Tensor) -> bool:
-        return not isinstance(tensor, _fake.get())
+        return not is_fake(tensor)
 
     def is_on_host(self, tensor: torch.Tensor) -> bool:
         """Whether it is a CPU tensor beside a GPU's program, where it counts as a Python value."""
@@ -116,13 +82,9 @@ class Tracer(_DispatchMode):
     ) -> torch.Tensor:
         """A fake tensor that no operator of the program makes."""
         with self.no_dispatch_modes(), no_torch_function():
-            fake = self._new_fake(shape, stride, dtype, torch.device(device or self.device))
+            fake = self._fakes.new(shape, stride, dtype, torch.device(device or self.device))
         self._known[id(fake)] = fake, fake, Value(tuple(shape), tuple(stride), dtype, is_phi=True)
         return fake
-
-    def _new_fake(self, shape: Any, stride: Any, dtype: torch.dtype, device: Any) -> torch.Tensor:
-        meta = torch.empty_strided(shape, stride, dtype=dtype, device="meta")
-        return _fake.get()(self._fakes, meta, device)
 
     def identify(self, tensor: torch.Tensor, fake: torch.Tensor, value: Value) -> None:
         """Has a fake tensor and a value stand for a real tensor."""
@@ -139,10 +101,8 @@ class Tracer(_DispatchMode):
         op.writes = op.reads
         self.block.append(op)
 
-    @contextlib.contextmanager
-    def no_dispatch_modes(self) -> Iterator[None]:
-        with without_modes():
-            yield
+    def no_dispatch_modes(self) -> Any:
+        return no_dispatch_modes()
 
     def _entry(self, tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, Value]:
         if id(tensor) in self._known:
@@ -209,7 +169,7 @@ class Tracer(_DispatchMode):
         if target.type != "cpu":
             self._check_device(target)
         if self.device.type != "cpu":
-            writes, is_on_cpu = written(function, args, kwargs), target.type == "cpu"
+            writes, is_on_cpu = schemas.written(function, args, kwargs), target.type == "cpu"
             if is_on_cpu and all(map(self.is_on_host, tensors)) and self.host.may_write(writes):
                 return self.host.run(function, args, kwargs, writes)
             for tensor in writes:
@@ -294,7 +254,7 @@ class Tracer(_DispatchMode):
         if name not in _RESHAPES or self.is_real(tensor):
             refuse(f"{name} changes a tensor's shape or memory in place", "Make a new tensor.")
         base = self.value_of(tensor)
-        with self._fakes:
+        with self._fakes.mode:
             function(*args)
         pure = getattr(
             getattr(aten, name[:-1]), "int" if name == "transpose_" else function._overloadname
@@ -311,7 +271,8 @@ class Tracer(_DispatchMode):
         given = [
             self._entry(t) for t in trees.leaves((args, kwargs)) if isinstance(t, torch.Tensor)
         ]
-        returned = self._infer(function, args, kwargs)
+        fakes = trees.mapped((args, kwargs), torch.Tensor, lambda tensor: self._entry(tensor)[1])
+        returned = self._fakes.infer(function, *fakes)
         autograd = self._trace.autograd
         operand = functools.partial(autograd.value_of, is_recorded=torch.is_grad_enabled())
         plain = trees.mapped((args, kwargs), torch.Tensor, operand)
@@ -320,9 +281,9 @@ class Tracer(_DispatchMode):
             plain_kwargs["device"] = self.device
         plain_kwargs.pop("pin_memory", None)
         op = Op(function, plain_args, here(), plain_kwargs)
-        op.writes = [operand(tensor) for tensor in written(function, args, kwargs)]
+        op.writes = [operand(tensor) for tensor in schemas.written(function, args, kwargs)]
         self.writes += bool(op.writes)
-        for tensor in written(function, args, kwargs):
+        for tensor in schemas.written(function, args, kwargs):
             if self._entry(tensor)[1].shape != self.value_of(tensor).shape:
                 refuse("`out=` changes a tensor's shape", "Give it the result's shape beforehand.")
         originals = {id(fake): tensor for tensor, fake, _ in given}
@@ -342,7 +303,7 @@ class Tracer(_DispatchMode):
             for value in op.makes:
                 value.has_unsure_layout = len(value.shape) > 1
         op.has_effect = self._has_effect(function, args, kwargs, returned, op)
-        autograd.note_op(op, [each[0] for each in given], written(function, args, kwargs))
+        autograd.note_op(op, [each[0] for each in given], schemas.written(function, args, kwargs))
         if op.makes or op.writes or op.has_effect:
             self.block.append(op)
         if isinstance(returned, torch.Tensor):
@@ -361,34 +322,11 @@ class Tracer(_DispatchMode):
         else:
             self._know(fake, traced.View(op.function, base, op.args[1:], op.kwargs, item))
 
-    def _infer(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        fakes = trees.mapped((args, kwargs), torch.Tensor, lambda tensor: self._entry(tensor)[1])
-        key = _signature(function, *fakes)
-        if known := self._inferred.get(key):
-            return self._new_fake(*known)
-        args, kwargs = trees.mapped(fakes, HostScalar, lambda s: self._fakes.from_tensor(s.tensor))
-        try:
-            with self._fakes:
-                made = function(*args, **kwargs)
-            if key and _is_plain_and_new(made, (args, kwargs)):
-                self._inferred[key] = made.shape, made.stride(), made.dtype, made.fake_device
-            return made
-        except _dynamic_shape.get():
-            cause = f"the shape of the result of {function} depends on the data"
-            remedy = "Keep the shape fixed, as `torch.where` and `masked_fill` do."
-        except _needs_data.get():
-            cause = f"{function} gives the host a value that depends on the data"
-            remedy = "Use an operation that returns a tensor, such as `(a == b).all()`."
-        except _no_meta.get():
-            cause = f"PyTorch cannot tell the shape of the result of {function}"
-            remedy = "Give it one with torch.library.register_fake."
-        refuse(cause, remedy)
-
     def _has_effect(self, function: Any, args: Any, kwargs: Any, returned: Any, op: Op) -> bool:
         if torch.Tag.nondeterministic_seeded not in function.tags:
             is_silent = returned is None and not op.writes
             return is_silent or function.namespace == "_c10d_functional"
-        named = dict(_named(function, args, kwargs))
+        named = dict(schemas.named(function, args, kwargs))
         if named.get("generator") is not None:
             self.generators.append(named["generator"])
         # Attention and recurrent layers draw only for their dropout.
@@ -404,48 +342,3 @@ LEAK = (
     "a tensor from another pass or branch was kept where gl.jit cannot follow it, as in a cache",
     "Keep state in variables, lists, dicts or attributes, or fill the cache before the call.",
 )
-
-
-def _signature(function: Any, args: Any, kwargs: dict[str, Any]) -> object | None:
-    """Equal for calls on fake tensors whose results are alike, if this can be told."""
-
-    def part(value: Any) -> object:
-        if isinstance(value, _fake.get()):
-            flags = value.storage_offset(), value.is_conj(), value.is_neg()
-            return value.shape, value.stride(), value.dtype, value.fake_device, flags
-        if isinstance(value, list | tuple):
-            return tuple(map(part, value))
-        return type(value), value
-
-    if function.namespace != "aten" or function._schema.is_mutable or function.is_view:
-        return None
-    return function, part(args), tuple(kwargs), part([*kwargs.values()]), torch.get_default_dtype()
-
-
-def _is_plain_and_new(made: Any, given: Any) -> bool:
-    if type(made) is not _fake.get() or made.layout is not torch.strided or made.storage_offset():
-        return False
-    tensors = (leaf for leaf in trees.leaves(given) if isinstance(leaf, torch.Tensor))
-    is_new = all(tensor.untyped_storage() is not made.untyped_storage() for tensor in tensors)
-    return is_new and not (made.is_conj() or made.is_neg() or made._is_zerotensor())
-
-
-def _named(function: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for at, formal in enumerate(function._schema.arguments):
-        yield (
-            formal.name,
-            args[at] if at < len(args) else kwargs.get(formal.name, formal.default_value),
-        )
-
-
-def written(function: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    """The tensors that an operator writes."""
-    is_norm = function.overloadpacket.__name__ in _BATCH_NORMS
-    if not function._schema.is_mutable and not is_norm:
-        return []
-    named = dict(_named(function, args, kwargs))
-    formals = function._schema.arguments
-    found = [named[each.name] for each in formals if each.alias_info and each.alias_info.is_write]
-    if is_norm and named["training"]:
-        found += [named["running_mean"], named["running_var"]]
-    return [leaf for leaf in trees.leaves(found) if isinstance(leaf, torch.Tensor)]
