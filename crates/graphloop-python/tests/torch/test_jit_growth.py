@@ -258,7 +258,7 @@ def collects(x):
 
 def test_long_loops_over_sequences_are_not_unrolled(xs):
     jitted = check(collects, *xs)
-    assert [loop.iterations for loop in jitted.report.loops] == [30, 30, 30]
+    assert [loop.iterations for loop in jitted.report.loops] == [30, 30]
 
 
 def test_a_numpy_table_is_indexed_on_the_device(xs):

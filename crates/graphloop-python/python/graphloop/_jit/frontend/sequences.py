@@ -117,7 +117,9 @@ def _listed(items: Any) -> Any:
 def _has_unknown_length(items: Any) -> bool:
     if isinstance(items, Counting):
         return _has_unknown_length(items.start) or _has_unknown_length(items.stop)
-    return isinstance(items, DeviceNumber | DeviceSized) or tail_of(items) is not None
+    if tail := tail_of(items):
+        return type(items) is not list or isinstance(tail.length, DeviceNumber)
+    return isinstance(items, DeviceNumber | DeviceSized)
 
 
 def _plain(items: Any) -> Any:
