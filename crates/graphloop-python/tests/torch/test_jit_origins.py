@@ -9,6 +9,7 @@ import graphloop as gl
 torch = pytest.importorskip("torch", reason="torch is not installed")
 
 from jit_support import DEVICES, assert_same, define  # noqa: E402
+from torch.utils._pytree import tree_leaves  # noqa: E402
 
 HALVE = "while x.sum() > 2:\n    x = x / 2\n"
 CASES = {
@@ -22,6 +23,12 @@ CASES = {
     "a view in each pass": "for _ in range(int(x.sum()) % 4):\n    x = x.T\nreturn x,",
     "a row": "return y[(x.sum() > 2).long() - 1],",
     "a row of a pick": HALVE + "return x, x[y.argmax() % 2]",
+    "a history": "seen = []\nwhile x.sum() > 2:\n    seen.append(x)\n    x = x / 2\n"
+    "    seen.append(x)\nreturn (x, seen)",
+    "a chain that stays": "seen = []\nwhile y.sum() > 0.3:\n    y = y / 2\n"
+    "    if y.sum() < 1: x = x + 1\n    seen.append((x[0], y.sum().item()))\nreturn x, seen",
+    "an item": "seen = [y]\nwhile x.sum() > 2:\n    seen.append(x)\n    x = x / 2\n"
+    "return seen[-1], seen[len(seen) // 2]",
     "a slice": "k = int(x.sum() > 2)\nreturn y.view(4)[k : k + 2],",
     "a row that a loop picks": "row = x[0] * 1\nfor k in range(40):\n"
     "    if y[k % 2].sum() > row.sum(): row = y[k % 2]\n    if k > x.sum(): break\nreturn row,",
@@ -31,8 +38,9 @@ CASES = {
 def sharing(function, x, y):
     """The results, and all the tensors after each result in turn has been written."""
     x, y = x.clone(), y.clone()
-    results = function(x, y)
-    seen = [[one is other for one, other in itertools.combinations((x, y, *results), 2)]]
+    results = [each for each in tree_leaves(function(x, y)) if isinstance(each, torch.Tensor)]
+    whole = [each for each in (x, y, *results) if each.dim() == 2]
+    seen = [[one is other for one, other in itertools.combinations(whole, 2)]]
     for result in results:
         result.add_(1)
         seen.append([each.clone() for each in (x, y, *results)])

@@ -19,6 +19,7 @@ from torch import Tensor, int64
 
 from ..refusal import Line
 from . import traced
+from .trace import Trace
 from .traced import Block, Move, Node, Op, Source, Value, aten
 
 _NUMBER, _FLAG = Value((), (), int64), Value((), (), torch.bool)
@@ -47,17 +48,25 @@ def _step_to(value: Value) -> Step:
 
 
 class Origins:
-    def __init__(
-        self, program: Block, results: list[Value], is_old: Callable[[Value], bool]
-    ) -> None:
-        self._program, self._sources = program, collections.defaultdict[Value, list[Value]](list)
+    def __init__(self, trace: Trace, results: list[Value], *, has_lists: bool) -> None:
+        """With `has_lists`, the caller gets the items of a list that has grown, too."""
+        program = self._program = trace.program
+        made = {value for op in traced.nodes_of(program) for value in getattr(op, "makes", ())}
+        self._listed = {name: item for name, item in trace.listed.items() if name in made}
+        self._sources = collections.defaultdict[Value, list[Value]](list)
+        items = [*self._listed.values()]
+        self._sources.update((value, items) for value in trace.taken)
         for move in traced.nodes_of(program):
             for phi, source in move.pairs if isinstance(move, Move) else ():
                 self._sources[phi] += [source] if isinstance(source, Value) else []
         behind = {result: self._behind(result) for result in results}
         counts = collections.Counter(value for values in behind.values() for value in values)
-        leaves = [value for value in counts if not value.is_phi and _base_of(value) is None]
-        self.old = [value for value in leaves if is_old(value)]
+        for item in self._listed.values() if has_lists else ():
+            # A list may have one tensor twice.
+            counts.update(self._behind(item) * 2)
+        roots = (value for value in counts if _base_of(value) is None)
+        leaves = [value for value in roots if not value.is_phi and value not in trace.taken]
+        self.old = [value for value in leaves if trace.heap.is_old(value.outside)]
         self._shared = [value for value in leaves if counts[value] > 1 and value.outside is None]
         named = self._ahead({*self._shared, *self.old}, [*counts])
         self.results = [result for result in results if result in named]
@@ -69,6 +78,7 @@ class Origins:
         self._radix = len(self.steps) + 1
         phis = (value for value in self._named if value.is_phi)
         self._names: dict[Value, Source] = {phi: Value((), (), int64, is_phi=True) for phi in phis}
+        self._names |= {value: name for value, name in trace.taken.items() if value in named}
         self._names |= {value: -at * self._radix for at, value in enumerate(self.old, 1)}
 
     def _before(self, value: Value) -> list[Value]:
@@ -97,7 +107,7 @@ class Origins:
             pending += new
         return found
 
-    def emit(self, line: Line, device: torch.device) -> Value:
+    def emit(self, line: Line, device: torch.device) -> Value | None:
         """Adds the shadows to the program, and gives a vector of the results' names."""
         self._options = {"dtype": int64, "device": device}
         start: Block = []
@@ -105,6 +115,8 @@ class Origins:
         traced.rewrite(self._program, functools.partial(self._with_tickets, counter))
         traced.rewrite(self._program, self._with_shadows)
         self._program[:0] = start
+        if not self.results:
+            return None
         end = self._program
         names = [self._value(end, line, self._name(end, line, each)) for each in self.results]
         return traced.compute(
@@ -137,6 +149,18 @@ class Origins:
                 for phi, source in node.pairs
                 if isinstance(shadow := self._names.get(phi), Value)
             ]
+        elif (
+            isinstance(node, Op)
+            and isinstance(node.results, Value)
+            and node.results in self._listed
+        ):
+            name = self._name(block, node.line, self._listed[node.results])
+            node = Op(
+                aten.clone.default,
+                (self._value(block, node.line, name),),
+                node.line,
+                results=node.results,
+            )
         return [*block, node]
 
     def _name(self, block: Block, line: Line, value: Value) -> Source:
@@ -170,28 +194,30 @@ class Origins:
         return compute(aten.where.self, fits, longer, self._value(block, line, 0))
 
 
-def resolve(
-    clones: list[Tensor],
-    places: list[int],
-    names: list[int],
-    steps: list[Step],
-    old: Callable[[int], Tensor],
-) -> None:
-    """Puts the real tensors in the place of the copies that have these names."""
-    radix, known = len(steps) + 1, dict[int, Tensor]()
+class Finder:
+    """Gives the real tensors of one launch, for copies and their names."""
 
-    def find(name: int) -> Tensor | None:
-        rest, digit = divmod(name, radix)
-        if name in known or (not digit and name > 0):
-            return known.get(name)
+    def __init__(self, steps: list[Step], old: Callable[[int], Tensor]) -> None:
+        self._steps, self._old, self._known = steps, old, dict[int, Tensor]()
+
+    def replace(self, clones: list[Tensor], places: list[int], names: list[int]) -> None:
+        # A view's name is longer than its base's.
+        for at, name in sorted(zip(places, names, strict=True), key=lambda pair: abs(pair[1])):
+            clones[at] = self.real(clones[at], name)
+
+    def real(self, copy: Tensor, name: int) -> Tensor:
+        if not name:
+            return copy
+        found = self._find(name)
+        self._known[name] = copy if found is None else found
+        return self._known[name]
+
+    def _find(self, name: int) -> Tensor | None:
+        rest, digit = divmod(name, len(self._steps) + 1)
+        if name in self._known or (not digit and name >= 0):
+            return self._known.get(name)
         if not digit:
-            return old(-rest - 1)
-        take, positions = steps[digit - 1]
-        whole = find(rest // positions)
+            return self._old(-rest - 1)
+        take, positions = self._steps[digit - 1]
+        whole = self._find(rest // positions)
         return None if whole is None else take(whole, rest % positions)
-
-    # A view's name is longer than its base's.
-    for at, name in sorted(zip(places, names, strict=True), key=lambda pair: abs(pair[1])):
-        if name:
-            found = find(name)
-            clones[at] = known[name] = clones[at] if found is None else found

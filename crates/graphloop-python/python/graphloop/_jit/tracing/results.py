@@ -11,7 +11,7 @@ import torch
 from ..refusal import Line, refuse
 from ..state import atoms, classes, places
 from ..state.places import Place
-from . import messages, origins, text, traced
+from . import messages, origins, tails, text, traced
 from .choice import UNSET, DeviceChoice
 from .number import DTYPES, DeviceNumber
 from .sized import DeviceSized
@@ -23,11 +23,12 @@ from .trace import WHY_UNKNOWN, Trace
 class Launch:
     """One call's objects, and the copies of the program's outputs that it hands out."""
 
-    __slots__ = ("clones", "made", "objects")
+    __slots__ = ("clones", "finder", "made", "objects")
 
     def __init__(self, objects: list[Any], clones: list[torch.Tensor]) -> None:
         self.objects, self.clones = objects, clones
         self.made: dict[int, Any] = {}
+        self.finder: origins.Finder | None = None
 
 
 Maker: TypeAlias = Callable[[Launch], Any]
@@ -53,6 +54,7 @@ class Results:
         """The roots that the caller gets as tensors."""
         self._parts = self._by_id(p for each in trace.messages for p in messages.parts_of(each))
         self._tensors.clear()
+        self._has_lists = False
         self.read_in_any_case, self.reads = self.reads, []
         """What the messages need, which are made even if the call fails."""
         self._changes = [
@@ -65,27 +67,29 @@ class Results:
             trace.autograd.may_do_without = True
             cause = "a tensor that the function has made a leaf of autograd's graph outlives it"
             refuse(cause, "Detach it.", line)
-        self._resolve = None if trace.is_lane or not self._tensors else self._resolver(stored)
+        has_tensors = self._tensors or self._has_lists
+        self._resolve = self._resolver(stored) if has_tensors and not trace.is_lane else None
         del self._trace, self._makers, self._tensors
 
     def _resolver(self, stored: set[traced.Value]) -> Callable[[Launch], None] | None:
         """What finds the results that are not new tensors, or not different ones."""
         trace, roots = self._trace, [*self._tensors]
-        found = origins.Origins(trace.program, roots, lambda root: trace.heap.is_old(root.outside))
-        if not found.results:
+        found = origins.Origins(trace, roots, has_lists=self._has_lists)
+        if not found.results and not self._has_lists:
             return None
         self._stores_picked = not stored.isdisjoint(found.results)
         self.followed.update(found.results)
-        self.reads.append(vector := found.emit(self._line, trace.tracer.device))
-        at = self.cloned.setdefault(vector, len(self.cloned))
+        if vector := found.emit(self._line, trace.tracer.device):
+            self.reads.append(vector)
+            at = self.cloned.setdefault(vector, len(self.cloned))
         spots = [self.cloned[root] for root in found.results]
         olds, steps = [self._old(value.outside) for value in found.old], found.steps
 
         def resolve(launch: Launch) -> None:
-            def old(which: int) -> torch.Tensor:
-                return olds[which](launch)
-
-            origins.resolve(launch.clones, spots, launch.clones[at].tolist(), steps, old)
+            objects = Launch(launch.objects, [])
+            launch.finder = origins.Finder(steps, lambda which: olds[which](objects))
+            if spots:
+                launch.finder.replace(launch.clones, spots, launch.clones[at].tolist())
 
         return resolve
 
@@ -169,7 +173,9 @@ class Results:
             refuse(value.cause, value.remedy, value.line or self._line, branch=value.branch)
         if isinstance(value, DeviceChoice):
             return self._chosen(value, is_returned)
-        if isinstance(value, DeviceSized | DeviceTail):
+        if isinstance(value, DeviceTail):
+            return self._items(value)
+        if isinstance(value, DeviceSized):
             value = text.real(value)
         if isinstance(value, text.Later):
             leaves = self._by_id(text.leaves(value))
@@ -215,6 +221,18 @@ class Results:
             return made
 
         return make_object
+
+    def _items(self, tail: DeviceTail) -> Maker:
+        known, layout = dict(self._tensors), tail.layout
+        parts = [self._maker(part) for part in text.real(tail).args]
+        # The caller gets copies of the columns' rows.
+        self._tensors, self._has_lists = known, self._has_lists or tails.has_tensors(layout)
+
+        def make_items(launch: Launch) -> list[Any]:
+            named = launch.finder.real if launch.finder else lambda copy, _: copy
+            return tails.items_from(layout, *(part(launch) for part in parts), named=named)
+
+        return make_items
 
     def _chosen(self, choice: DeviceChoice, is_returned: bool) -> Maker:
         device = self._trace.tracer.device

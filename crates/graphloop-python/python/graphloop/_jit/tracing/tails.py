@@ -22,7 +22,10 @@ _HELD = "a tensor that a growing list holds"
 
 
 class DeviceTail(Symbolic):
-    """Its items have one layout. Each of their tensors and numbers has a column, padded alike."""
+    """Its items have one layout. Each of their tensors and numbers has a column, padded alike.
+
+    The column after a tensor's has the names that `origins` gives to tensors.
+    """
 
     __slots__ = ("columns", "layout")
 
@@ -92,12 +95,21 @@ def _leaves(item: Any) -> Iterator[torch.Tensor]:
         if not current().tracer.is_on_host(item):
             current().keep_unwritten(item, _HELD)
         yield row
+        yield _name_of(item)
     elif kind := number.kind_of(item):
         yield number.tensor_of(item, number.DTYPES[kind])
     elif atoms.atom(item) is None:
         _freeze(item)
         for part in item.values() if isinstance(item, dict) else item:
             yield from _leaves(part)
+
+
+def _name_of(item: torch.Tensor) -> torch.Tensor:
+    """Stands for the tensor's name, which `origins` fills in."""
+    trace, name = current(), number.tensor_of(0, torch.int64)
+    if not trace.tracer.is_on_host(item) and item.device == trace.tracer.device:
+        trace.listed[trace.tracer.value_of(name)] = trace.autograd.source_of(item)
+    return name
 
 
 def _freeze(item: Any) -> None:
@@ -130,41 +142,47 @@ def columns_of(items: list[Any], layout: Any) -> list[Any]:
     return [sized.joined(sized.whole(first, 0), column) for first, column in pairs]
 
 
-def _no_rows(layout: Any) -> list[torch.Tensor]:
-    def columns(layout: Any) -> Iterator[tuple[Any, torch.dtype]]:
-        if layout[0] is torch.Tensor:
-            yield layout[1:3]
-        elif layout[0] in number.DTYPES:
-            yield (), number.DTYPES[layout[0]]
-        elif layout[0] is _OPTIONAL:
-            yield (), torch.bool
-            yield from [*columns(layout[1])] or [((), torch.bool)]
-        elif layout[0] is not None:
-            for part in layout[2]:
-                yield from columns(part)
+def _types(layout: Any) -> Iterator[tuple[Any, torch.dtype]]:
+    """The shape and type of a row of each column. That of a Python value has no shape."""
+    if layout[0] is torch.Tensor:
+        yield from (layout[1:3], (None, torch.int64))
+    elif layout[0] in number.DTYPES:
+        yield None, number.DTYPES[layout[0]]
+    elif layout[0] is _OPTIONAL:
+        yield None, torch.bool
+        yield from [*_types(layout[1])] or [(None, torch.bool)]
+    elif layout[0] is not None:
+        for part in layout[2]:
+            yield from _types(part)
 
-    kinds, device = [*columns(layout)] or [((), torch.bool)], current().tracer.device
-    return [torch.empty((0, *shape), dtype=dtype, device=device) for shape, dtype in kinds]
+
+def has_tensors(layout: Any) -> bool:
+    return any(shape is not None for shape, _ in _types(layout))
+
+
+def _no_rows(layout: Any) -> list[torch.Tensor]:
+    kinds, device = [*_types(layout)] or [(None, torch.bool)], current().tracer.device
+    return [torch.empty((0, *(shape or ())), dtype=dtype, device=device) for shape, dtype in kinds]
 
 
 def built(
-    layout: Any, rows: Iterator[torch.Tensor], as_number: Any, keep: Any = lambda _: None
+    layout: Any, rows: Iterator[Any], as_number: Any, named: Any, keep: Any = lambda _: None
 ) -> Any:
-    """The item that has these rows."""
+    """The item that has these rows. `named` gives a tensor for a copy and its name."""
     if layout[0] is None:
         return layout[1]
     if layout[0] is _OPTIONAL:
-        is_set, held = as_number(next(rows)), built(layout[1], rows, as_number, keep)
+        is_set, held = as_number(next(rows)), built(layout[1], rows, as_number, named, keep)
         if not isinstance(is_set, DeviceNumber):
             return held if is_set else None
         return DeviceChoice([Option(is_set, held), Option(number.negate(is_set), None)])
     if layout[0] is torch.Tensor:
-        item = next(rows).to(layout[3])
+        item = named(next(rows).to(layout[3]), next(rows))
     elif layout[0] in number.DTYPES:
         return as_number(next(rows))
     else:
         kind, keys, layouts = layout
-        parts = [built(each, rows, as_number, keep) for each in layouts]
+        parts = [built(each, rows, as_number, named, keep) for each in layouts]
         item = (
             dict(zip(keys, parts, strict=True))
             if kind is dict
@@ -183,18 +201,29 @@ def item_from(layout: Any, rows: list[torch.Tensor]) -> Any:
         else:
             _freeze(item)
 
+    def named(item: torch.Tensor, name: torch.Tensor) -> torch.Tensor:
+        value_of = current().tracer.value_of
+        current().taken[value_of(item)] = value_of(name)
+        return item
+
     copies = (row.clone() for row in rows)
     with torch.enable_grad():
-        return built(layout, copies, lambda row: DeviceNumber(row, was_read=True), keep)
+        return built(layout, copies, lambda row: DeviceNumber(row, was_read=True), named, keep)
 
 
-def items_from(layout: Any, count: int, *columns: torch.Tensor) -> list[Any]:
+def items_from(
+    layout: Any, count: int, *columns: torch.Tensor, named: Any = lambda copy, _: copy
+) -> list[Any]:
     """The real items, after the launch."""
     if layout[0] in number.DTYPES:
         return columns[0][:count].tolist()
+    shapes = [shape for shape, _ in _types(layout)] or [None]
     # Rows that are no views may be changed in place, even if they need a gradient.
-    rows = zip(*(torch.unbind_copy(column[:count]) for column in columns), strict=True)
-    return [built(layout, iter(row), torch.Tensor.item) for row in rows]
+    parts = (
+        column[:count].tolist() if shape is None else torch.unbind_copy(column[:count])
+        for shape, column in zip(shapes, columns, strict=True)
+    )
+    return [built(layout, iter(row), lambda it: it, named) for row in zip(*parts, strict=True)]
 
 
 def extended(tail: DeviceTail, items: list[Any]) -> DeviceTail:

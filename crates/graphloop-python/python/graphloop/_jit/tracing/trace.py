@@ -165,6 +165,10 @@ class Trace:
         self.sparse: dict[int, tuple[torch.Tensor, ...]] = {}
         """The dense parts of each sparse matrix that has been used."""
         self.copied: list[sharing.Copied] = []
+        self.listed: dict[traced.Value, traced.Value] = {}
+        """For what stands for each name in a growing list, the tensor that it is to name."""
+        self.taken: dict[traced.Value, traced.Value] = {}
+        """The name of each tensor that has been taken out of such a list."""
         self.has_gaps = False
         """Whether a tensor decides which entries some container has."""
         self.irreversible = 0
