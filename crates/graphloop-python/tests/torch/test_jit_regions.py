@@ -118,6 +118,10 @@ CASES = {
         "parts = [x, x * 2]\nwhile sum(part.sum() for part in parts) > 1:\n"
         "    parts = [part / 2 for part in parts]\nreturn parts"
     ),
+    "a generator": (
+        "def halves(y):\n    while True:\n        y = y / 2\n        yield y\n"
+        "for y in halves(x):\n    if y.sum() < 1: break\nreturn y"
+    ),
     "a method": ("solver = Solver()\nsolver.x = x\nsolver.solve()\nreturn solver.x, solver.steps"),
     "in place, with draws": (
         "noise = torch.rand_like(x)\nwhile x.sum() > 1:\n    x *= torch.rand_like(x)\n"
@@ -316,6 +320,18 @@ def test_a_loop_that_stays_on_the_host_warns_once_and_is_explained(x):
     with pytest.raises(gl.CaptureError, match="random number"):
         gl.jit(rounds, strict=True)(x, log := [])
     assert log == []
+
+
+def test_a_loop_over_items_that_a_tensor_ends_is_explained(x):
+    def function(batches):
+        for batch in batches:
+            if (batch * on_host()).sum() < 1:
+                return batch
+
+    jitted = gl.jit(function, compile=False)
+    with pytest.warns(gl.CaptureWarning, match="stays on the host"):
+        assert_same(jitted([x, x / 99]), x / 99)
+    assert [each.kind for each in jitted.explain().in_python] == ["function", "loop"]
 
 
 @pytest.mark.filterwarnings("error")

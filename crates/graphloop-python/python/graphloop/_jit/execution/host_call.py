@@ -95,9 +95,7 @@ class HostCall:
     @property
     def sites(self) -> list[Site]:
         """The loops that ran in Python when they were last reached."""
-        return [
-            site for site in [*self._host.sites.values()] if site.refusal and site.refusal.cause
-        ]
+        return [site for site in [*self._host.sites.values()] if site.is_worth_explaining]
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._is_exploring or self._host.leading:

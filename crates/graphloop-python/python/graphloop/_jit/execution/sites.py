@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ..frontend import progress
 from ..frontend.source import RUNTIME
 from ..regions.outline import Region
 from ..reports import Launches
@@ -17,6 +18,10 @@ from .recording_cache import NothingToGain, Recordings, Refusal
 FEWEST_OPERATORS = 32
 """A loop that is unrolled to fewer is not worth a launch and its compilation."""
 MANY_ENTRIES, FEWEST_PASSES = 8, 2
+_OVER_ITEMS = (
+    "it goes over Python's own items, and hands no tensor from pass to pass",
+    "Stack the items in a tensor, and index that in a loop over a `range`.",
+)
 
 
 class Site:
@@ -30,7 +35,12 @@ class Site:
         self.recordings = Recordings(region.line, options, self.PATIENCE, self._check)
         self.refusal: Refusal | None = None
         """Why it last ran in Python, if it did."""
-        self.is_controlled = self.has_warned = self.is_brief = False
+        self.is_controlled = self.has_warned = self.is_brief = self._is_passed_over = False
+
+    @property
+    def is_worth_explaining(self) -> bool:
+        has_cause = bool(self.refusal and self.refusal.cause)
+        return has_cause and (self.is_controlled or not self._is_passed_over)
 
     def review(self, entries: int, launches: Launches) -> None:
         """Leaves it to Python if a call has entered it often, and for hardly a pass."""
@@ -47,7 +57,9 @@ class Site:
         results: dict[str, Any] = {}
         values = [given.get(name, results) for name in self.region.inputs]
         root, recordings = (function, (results, _keep, *values), dict[str, Any]()), self.recordings
-        if not self._carries_tensors(function, given):
+        self._is_passed_over = not self._carries_tensors(function, given)
+        if self._is_passed_over:
+            self.refusal = Refusal(self.region.line, *_OVER_ITEMS)
             return None
         with recordings.lock:
             self.refusal = recordings.call(root)
@@ -62,6 +74,9 @@ class Site:
             return True
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         variables = given | {name: places.CELL.read(cell) for name, cell in cells}
+        items = given.get(self.region.items or "")
+        if self.region.ends_by_data and (type(items) is range or progress.is_bar(type(items))):
+            return True
         carried: list[Any] = [variables.get(name) for name in self.region.carried]
         shallow = [[*each.values()] if type(each) is dict else each for each in carried]
         held = (

@@ -39,6 +39,8 @@ class Region:
     """What Python must still run for each exit, counting from 1."""
     carried: list[str] | None
     """If it loops over items, it is of use only if one of these variables holds tensors."""
+    items: str | None
+    """The variable that it loops over, if that is all."""
     ends_by_data: bool
     """Whether more than a count decides when it ends."""
     code: types.CodeType | None = None
@@ -76,6 +78,9 @@ def outline(function: ast.FunctionDef, code: types.CodeType, loop: Loop, live: N
         shared=shared,
         arms=exits.arms,
         carried=None if _counts(loop) else sorted(bound(inner) & {*inputs, *shared}),
+        items=loop.iter.id
+        if isinstance(loop, ast.For) and isinstance(loop.iter, ast.Name)
+        else None,
         ends_by_data=_ends_by_data(loop),
     )
 
@@ -176,7 +181,9 @@ def _ends_by_data(loop: Loop) -> bool:
 def _counts(loop: Loop) -> bool:
     """Whether the device could run it as a loop, whatever it works on."""
     text = ast.unparse(loop.iter) if isinstance(loop, ast.For) else "range("
-    return "range(" in text or "count(" in text
+    is_call = isinstance(loop, ast.For) and isinstance(loop.iter, ast.Call)
+    is_generator = is_call and _ends_by_data(loop) and not text.startswith(("enumerate", "zip"))
+    return "range(" in text or "count(" in text or is_generator
 
 
 def _captured(function: ast.FunctionDef, loop: Loop) -> Names:
