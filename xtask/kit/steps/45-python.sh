@@ -26,7 +26,7 @@ for name in distributed jit_ranks; do
 done
 # This fills Warp's cache for the benchmark.
 beside warp python-warp-cg "$python" -m graphloop.bench --case warp-cg
-for name in power_iteration sampling jit_cg jit_newton jit_training; do
+for name in power_iteration sampling jit_cg jit_newton jit_training jit_equilibrium; do
     beside torch "python-$name" "$python" "$own/examples/$name.py"
 done
 beside warp python-warp_loop "$python" "$own/examples/warp_loop.py"

@@ -424,6 +424,20 @@ class TestWithAutograd:
             got, want = (torch.func.jvp(each, args, args) for each in (gl.jit(halving), halving))
         assert_same(got, want)
 
+    def test_a_loop_takes_gradients_through_work_from_before_the_call(self, device):
+        def adjoint(image, start, slope):
+            u = slope
+            while (new := torch.autograd.grad(image, start, u, retain_graph=True)[0] + slope).sub(u).norm() > 1e-9:
+                u = new
+            return new
+
+        jitted = strictly(adjoint)
+        for seed, (step, factor) in enumerate([(torch.tanh, 3), (torch.tanh, 3), (torch.sin, 3), (torch.sin, 4)]):
+            start, W, slope = leaves(device, 4, (4, 4), 4, seed=seed)
+            args = step(start.cos() @ W.t().exp().sin()) / factor, start, slope.detach()
+            assert_same(jitted(*args), adjoint(*args), **CLOSE)
+        assert jitted.recordings == 3
+
     def test_regions_carry_gradients(self, device):
         def stages(x, w):
             for scale in x.detach().cpu().numpy():

@@ -50,6 +50,7 @@ JIT += ["jit-pagerank", "jit-kalman", "jit-lasso", "jit-newton-logistic", "jit-v
 JIT += ["jit-nmf", "jit-n-body", "jit-burgers", "jit-components", "jit-ising"]
 JIT += ["vmap-lorenz", "vmap-escape"]
 JIT += ["grad-sinkhorn", "grad-equilibrium", "grad-dopri5", "grad-odeint"]
+JIT += ["grad-cg", "grad-rope", "grad-ponder", "grad-soft-means", "grad-planning"]
 # Calls into other people's libraries, which run only when named, with the package that each needs.
 LIBRARIES = {
     "lib-dopri5": "torchdiffeq",

@@ -92,3 +92,58 @@ def odeint(keeps_all: bool, y: Any, *weights: Any) -> Any:
         throw=False,
     )
     return (solution.ys[-1] ** 2).sum(), solution.stats["num_steps"]
+
+
+def cg(keeps_all: bool, matrix: Any, b: Any) -> Any:
+    def step(x: Any, r: Any, p: Any, old: Any) -> Any:
+        image = matrix @ p
+        length = old / (p @ image)
+        x, r = x + length * p, r - length * image
+        return x, r, r + (square := r @ r) / old * p, square, square > 1e-6
+
+    (x, *_), passes = _loop(keeps_all, 256, step, jnp.zeros_like(b), b, b, b @ b)
+    return (x**2).sum(), passes
+
+
+def rope(keeps_all: bool, velocity: Any, stiffness: Any) -> Any:
+    def step(x: Any, v: Any, strain: Any, k: Any) -> Any:
+        gaps = jnp.roll(x, -1, 1) - x
+        pull = stiffness * gaps * (1 + (gaps**2).sum(2, keepdims=True))
+        v = 0.97 * v + 0.1 * (pull - jnp.roll(pull, 1, 1))
+        return x + 0.1 * v, v, strain + (gaps**2).sum(), k + 1, ((v**2).mean() > 1e-4) | (k < 9)
+
+    start = jnp.zeros_like(velocity), velocity, jnp.float32(0), jnp.int32(0)
+    (_, _, strain, _), passes = _loop(keeps_all, 512, step, *start)
+    return strain, passes
+
+
+def ponder(keeps_all: bool, x: Any, gates: Any, news: Any, halts: Any) -> Any:
+    def step(h: Any, answer: Any, left: Any) -> Any:
+        keep, reset = jnp.split(jax.nn.sigmoid(h @ gates), 2, 1)
+        h = keep * h + (1 - keep) * jnp.tanh((reset * h) @ news + x)
+        halting = left * jax.nn.sigmoid(h @ halts - 3)
+        return h, answer + halting * h, left - halting, (left - halting).max() > 0.01
+
+    start = x, jnp.zeros_like(x), jnp.ones((len(x), 1), x.dtype)
+    (_, answer, _), passes = _loop(keeps_all, 512, step, *start)
+    return (answer**2).sum(), passes
+
+
+def soft_means(keeps_all: bool, points: Any, centres: Any) -> Any:
+    def step(centres: Any) -> Any:
+        shares = jax.nn.softmax(-((points[:, None] - centres) ** 2).sum(2) / 4, 1)
+        new = shares.T @ points / shares.sum(0)[:, None]
+        return new, abs(new - centres).max() > 1e-4
+
+    (centres,), passes = _loop(keeps_all, 256, step, centres)
+    return (centres**2).sum(), passes
+
+
+def planning(keeps_all: bool, rewards: Any) -> Any:
+    def step(old: Any) -> Any:
+        moves = jnp.stack([jnp.roll(old, by, dim) for dim in (0, 1) for by in (1, -1)])
+        value = rewards + jax.nn.logsumexp(0.95 * moves, 0)
+        return value, abs(value - old).max() >= 1e-3
+
+    (value,), passes = _loop(keeps_all, 256, step, jnp.zeros_like(rewards))
+    return (value**2).mean(), passes

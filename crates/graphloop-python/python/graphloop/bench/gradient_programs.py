@@ -60,6 +60,60 @@ def odeint(y: Tensor, *weights: Tensor) -> tuple[Tensor, int]:
     return path[-1].square().sum(), 0
 
 
+def cg(matrix: Tensor, b: Tensor) -> tuple[Tensor, int]:
+    """Conjugate gradients, differentiated pass by pass."""
+    x, r, p, square, k = torch.zeros_like(b), b, b, b @ b, 0
+    while square > 1e-6:
+        image = matrix @ p
+        length = square / (p @ image)
+        x, r = x + length * p, r - length * image
+        old, square, k = square, r @ r, k + 1
+        p = r + square / old * p
+    return x.square().sum(), k
+
+
+def rope(velocity: Tensor, stiffness: Tensor) -> tuple[Tensor, int]:
+    """Ropes of masses and springs, which are struck and left to come to rest."""
+    x, v, k = torch.zeros_like(velocity), velocity, 0
+    strain = x.new_zeros(())
+    while v.square().mean() > 1e-4 or k < 10:
+        gaps = x.roll(-1, 1) - x
+        pull = stiffness * gaps * (1 + gaps.square().sum(2, keepdim=True))
+        v = 0.97 * v + 0.1 * (pull - pull.roll(1, 1))
+        x, strain, k = x + 0.1 * v, strain + gaps.square().sum(), k + 1
+    return strain, k
+
+
+def ponder(x: Tensor, gates: Tensor, news: Tensor, halts: Tensor) -> tuple[Tensor, int]:
+    """A gated recurrent cell that goes on until each row of the batch is sure to have halted."""
+    h, answer, left, k = x, torch.zeros_like(x), x.new_ones(len(x), 1), 0
+    while left.max() > 0.01:
+        keep, reset = (h @ gates).sigmoid().chunk(2, 1)
+        h = keep * h + (1 - keep) * ((reset * h) @ news + x).tanh()
+        halting = left * (h @ halts - 3).sigmoid()
+        answer, left, k = answer + halting * h, left - halting, k + 1
+    return answer.square().sum(), k
+
+
+def soft_means(points: Tensor, centres: Tensor) -> tuple[Tensor, int]:
+    shift, k = points.new_ones(()), 0
+    while shift > 1e-4:
+        shares = (-(points[:, None] - centres).square().sum(2) / 4).softmax(1)
+        new = shares.T @ points / shares.sum(0)[:, None]
+        shift, centres, k = (new - centres).abs().max(), new, k + 1
+    return centres.square().sum(), k
+
+
+def planning(rewards: Tensor) -> tuple[Tensor, int]:
+    """Soft value iteration on a grid, as in inverse reinforcement learning."""
+    value, k = torch.zeros_like(rewards), 0
+    while True:
+        moves = torch.stack([value.roll(by, dim) for dim in (0, 1) for by in (1, -1)])
+        old, value, k = value, rewards + (0.95 * moves).logsumexp(0), k + 1
+        if (value - old).abs().max() < 1e-3:
+            return value.square().mean(), k
+
+
 def data(name: str) -> list[Any]:
     """The loss's arguments, all of which get a gradient."""
     random = np.random.default_rng(2)
@@ -72,5 +126,17 @@ def data(name: str) -> list[Any]:
         return [-((sources - sinks) ** 2).sum(2) * np.float32(100)]
     if name == "equilibrium":
         return [normal(256, 256, scale=0.07), normal(64, 256, scale=0.5)]
+    if name == "cg":
+        factor = normal(512, 512)
+        return [factor @ factor.T / 512 + np.eye(512, dtype="float32") / 50, normal(512)]
+    if name == "rope":
+        return [normal(32, 128, 3), 1 + random.random((128, 1), "float32")]
+    if name == "ponder":
+        return [normal(32, 128), *(normal(128, n, scale=0.09) for n in (256, 128, 1))]
+    if name == "soft_means":
+        centres = normal(16, 8, scale=1.5)
+        return [np.tile(centres, (256, 1)) + normal(4096, 8), centres + normal(16, 8, scale=0.5)]
+    if name == "planning":
+        return [normal(96, 96)]
     layers = [normal(a, b, scale=1.5 / a**0.5) for a, b in ((16, 64), (64, 64), (64, 16))]
     return [normal(256, 16), *layers]

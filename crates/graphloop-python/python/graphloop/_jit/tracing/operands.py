@@ -13,6 +13,7 @@ from . import (
     branches,
     checks,
     choice,
+    earlier_graph,
     indexing,
     lists,
     number,
@@ -142,7 +143,9 @@ class Operands(TorchFunctionMode):
         elif function in recurrent.LAYERS and not kwargs:
             return recurrent.apply(self._tracer, function, args)
         elif name == "backward":
-            self._check_backward(args[0])
+            earlier_graph.check_backward(self._trace, args[0])
+        elif function is torch.autograd.grad:
+            earlier_graph.watch(self._trace, *args[:2], creates_graph=kwargs["create_graph"])
         elif name in _FROM_LISTS and args and isinstance(args[-1], list | tuple):
             held = [leaf for leaf in trees.leaves(args[-1]) if isinstance(leaf, torch.Tensor)]
             if not all(map(self._tracer.is_on_host, held)):
@@ -190,25 +193,6 @@ class Operands(TorchFunctionMode):
         return memo.setdefault(
             id(tensor), tensor.detach().clone().requires_grad_(tensor.requires_grad)
         )
-
-    def _check_backward(self, outputs: Any) -> None:
-        """Refuses gradients that would land where they could not be taken back."""
-        old = [
-            contents for place, contents in self._trace.heap.old.values() if "history" in contents
-        ]
-        earlier = {getattr(contents["history"], "grad_fn", None) for contents in old}
-        pending, seen = [output.grad_fn for output in trees.leaves(outputs)], {None}
-        while pending:
-            if (node := pending.pop()) not in seen:
-                seen.add(node)
-                leaf = getattr(node, "variable", None)
-                is_unseen = leaf is not None and self._tracer.is_real(leaf)
-                if node in earlier or (is_unseen and not self._trace.heap.is_old(leaf)):
-                    refuse(
-                        "`backward()` reaches work that was done before the call",
-                        "Detach the tensor that you pass in, or compute it inside the function.",
-                    )
-                pending += [following for following, _ in node.next_functions]
 
 
 def _for_choice(chosen: DeviceChoice, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -31,6 +31,11 @@ class Asked(BaseException):
     """A function of PyTorch's has come to a test for which the tracer has no answer yet."""
 
 
+def place_of(tensor: torch.Tensor) -> object:
+    """Equal for tensors with the very same elements."""
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
 def refuse_read(what: str) -> NoReturn:
     refuse(
         f"{what} needs a tensor's value on the host, and the recording would freeze it",
@@ -51,6 +56,8 @@ class Tracer(_DispatchMode):
         """Counts the operators that write in place."""
         self.answers: list[tuple[bool, Exception | None]] | None = None
         """What to tell a function of PyTorch's that tests tensors, and what it raises if not so."""
+        self.saved: dict[object, torch.Tensor] = {}
+        """By its place, what stands for each tensor that autograd has saved before the call."""
         self.borrowed: list[tuple[torch.Tensor, torch.Tensor]] = []
         """Tensors over NumPy's memory, and what each held when it was made."""
         self._settings = [
@@ -107,7 +114,10 @@ class Tracer(_DispatchMode):
     def _entry(self, tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, Value]:
         if id(tensor) in self._known:
             return self._known[id(tensor)]
-        if self.is_real(tensor) and (base := self.host.traced_base(tensor)) is not None:
+        is_unmet = self.saved and self.is_real(tensor) and not self._trace.heap.is_old(tensor)
+        if is_unmet and (saved := self.saved.get(place_of(tensor))) is not None:
+            self._known[id(tensor)] = tensor, *self._entry(saved)[1:]
+        elif self.is_real(tensor) and (base := self.host.traced_base(tensor)) is not None:
             with self.no_dispatch_modes(), no_torch_function():
                 self.identify(tensor, *self._entry(self.host.view(tensor, base))[1:])
         else:
