@@ -42,7 +42,10 @@ def iterate(step, z):
 
 def unrolled_equilibrium():
     layer = torch.nn.Linear(2, 2)
-    return layer, lambda x: (iterate(lambda z: (layer(z) / 2 + x).tanh(), x * 0) + x).square().mean()
+    return (
+        layer,
+        lambda x: (iterate(lambda z: (layer(z) / 2 + x).tanh(), x * 0) + x).square().mean(),
+    )
 
 
 def implicit_equilibrium():
@@ -113,4 +116,6 @@ def test_it_follows_eagers_loss_curve(name, device):
     assert got == pytest.approx(want, rel=1e-6) and want[-1] < want[0]
     # The forward pass's loop, and the backward pass's.
     assert sum("while" in str(entry) for entry in jitted.explain().entries) >= 2
-    assert not any(each.kind == "loop" and each.line.file == __file__ for each in jitted.explain().in_python)
+    assert not any(
+        each.kind == "loop" and each.line.file == __file__ for each in jitted.explain().in_python
+    )

@@ -427,12 +427,16 @@ class TestWithAutograd:
     def test_a_loop_takes_gradients_through_work_from_before_the_call(self, device):
         def adjoint(image, start, slope):
             u = slope
-            while (new := torch.autograd.grad(image, start, u, retain_graph=True)[0] + slope).sub(u).norm() > 1e-9:
+            while (new := torch.autograd.grad(image, start, u, retain_graph=True)[0] + slope).sub(
+                u
+            ).norm() > 1e-9:
                 u = new
             return new
 
         jitted = strictly(adjoint)
-        for seed, (step, factor) in enumerate([(torch.tanh, 3), (torch.tanh, 3), (torch.sin, 3), (torch.sin, 4)]):
+        for seed, (step, factor) in enumerate(
+            [(torch.tanh, 3), (torch.tanh, 3), (torch.sin, 3), (torch.sin, 4)]
+        ):
             start, W, slope = leaves(device, 4, (4, 4), 4, seed=seed)
             args = step(start.cos() @ W.t().exp().sin()) / factor, start, slope.detach()
             assert_same(jitted(*args), adjoint(*args), **CLOSE)
@@ -492,6 +496,25 @@ class TestWithAutograd:
             return slope, value, torch.func.jacrev(function)(x, w)
 
         assert_same(transforms(strictly(halving)), transforms(halving), **CLOSE)
+
+    def test_each_samples_gradient_under_functional_call(self, device):
+        class Solver(torch.nn.Linear):
+            def forward(self, x):
+                return halving(super().forward(x), self.bias)
+
+        torch.manual_seed(0)
+        model, (xs,) = Solver(3, 3).to(device, torch.float64), leaves(device, (4, 3))
+        want = [torch.autograd.grad(model(x).sum(), [*model.parameters()]) for x in xs]
+        Solver.forward = strictly(Solver.forward)
+        slope = torch.func.grad(lambda own, x: torch.func.functional_call(model, own, x).sum())
+        got = torch.vmap(slope, (None, 0))(dict(model.named_parameters()), xs)
+        assert_same([*got.values()], [*map(torch.stack, zip(*want, strict=True))], **CLOSE)
+
+    def test_a_transforms_tensor_in_a_closure_runs_in_python(self, device):
+        x, w = leaves(device, 3, 3)
+        with pytest.warns(gl.CaptureWarning, match="stays on the host"):
+            got = torch.func.grad(lambda w: gl.jit(lambda x: halving(x, w))(x).sum())(w)
+        assert_same(got, torch.autograd.grad(halving(x, w).sum(), w)[0], **CLOSE)
 
     @pytest.mark.parametrize("kernels", ["always", "never"])
     def test_vmap_inside_and_outside_a_gradient(self, device, kernels, monkeypatch):

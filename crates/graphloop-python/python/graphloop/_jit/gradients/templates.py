@@ -194,6 +194,8 @@ def _template(call: _Call, slopes: Types) -> Template:
             outputs, inputs = zip(*pairs, strict=True)
             with scratch.tracer:
                 found = torch.autograd.grad(outputs, leaves, inputs, allow_unused=True)
+                # Other templates take these for plain tensors.
+                found = [t if t is None else t.resolve_conj().resolve_neg() for t in found]
         by_leaf = {
             id(leaf): value_of(t) for leaf, t in zip(leaves, found, strict=True) if t is not None
         }

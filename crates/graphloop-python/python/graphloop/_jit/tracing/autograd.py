@@ -191,7 +191,7 @@ class Autograd:
             self._note_write(value)
         if written and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
             is_real = (self._trace.tracer.is_real(_base(each)) for each in written)
-            if any(is_real) and not op.function.overloadpacket.__name__.endswith("norm"):
+            if any(is_real) and "batch_norm" not in op.function.overloadpacket.__name__:
                 self.refuse("a tensor from before the call gets a gradient's path in place")
 
     def _note_write(self, value: Value) -> None:

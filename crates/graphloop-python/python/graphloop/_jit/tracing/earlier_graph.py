@@ -113,7 +113,11 @@ def _describe(count: int, given: list[Tensor]) -> tuple[Any, ...]:
 
     def describe(node: Any) -> object:
         following = [(names.get(each), at) for each, at in node.next_functions]
-        return node.name(), following, [plain(getattr(node, n)) for n in _saved_names(type(node))]
+        return (
+            node.name(),
+            following,
+            [plain(getattr(node, n)) for n in _saved_names(node.__class__)],
+        )
 
     own = torch.autograd.function.BackwardCFunction
     is_plain = not any(isinstance(n, own) or type(n).__name__ in _OPAQUE for n in nodes)
