@@ -42,7 +42,10 @@ struct Machine {
     bool is_stopped;
     jmp_buf scheduler;
 
-    Machine(int blocks, int threads, Word seed) : blocks(blocks), threads(threads), seed(seed) { machine = this; }
+    Machine(int blocks, int threads, Word seed) : blocks(blocks), threads(threads), seed(seed) {
+        // A huge page would take in several whole stacks.
+        machine = this, madvise(stacks, total * STACK_BYTES, MADV_NOHUGEPAGE);
+    }
     ~Machine() { delete[] all, delete[] ready, delete[] of_blocks, delete[] warps, munmap(stacks, total * STACK_BYTES); }
 
     int thread() { return (current - all) % threads; }

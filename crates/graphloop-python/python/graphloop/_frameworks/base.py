@@ -3,7 +3,7 @@
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 from .._memory.arena import Allocator
@@ -82,6 +82,10 @@ class Framework(ABC):
     def stream_blocks(self) -> list[type]:
         """The classes whose `with` blocks make another stream current, without forking it."""
         return []
+
+    def watch_launches(self, check: Callable[[int | None], None], until: ExitStack) -> None:
+        """Has `check` called with the stream's handle before each launch, if it has a way to."""
+        return None
 
     def drawing(self, capture: Capture) -> AbstractContextManager[Tally | None]:
         """Surrounds a capture on a GPU, so that it can draw random numbers in it."""

@@ -1,12 +1,13 @@
 """Warp."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from .._frameworks.base import Framework
 from .._memory.arena import Allocator
 from .._native import Stream
+from .._patches import replace
 from .census import OnDevice, OnHost
 from .hooks import Hooks
 
@@ -58,6 +59,16 @@ class Warp(Framework):
         self, stream: Stream, kept: list[object], is_embedded: bool
     ) -> AbstractContextManager[Allocator]:
         return self._hooks.recording(self._device(stream._ordinal), stream, kept)
+
+    def watch_launches(self, check: Callable[[int | None], None], until: ExitStack) -> None:
+        core = self._device(0).runtime.core
+        launch = core.wp_cuda_launch_kernel
+
+        def checked(*arguments: Any) -> Any:
+            check(arguments[-2])
+            return launch(*arguments)
+
+        replace(core, "wp_cuda_launch_kernel", checked, until)
 
     @contextmanager
     def around_pause(self, stream: Stream) -> Iterator[None]:

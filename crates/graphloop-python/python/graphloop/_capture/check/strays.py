@@ -1,4 +1,4 @@
-"""Refuses a `with` block that sends a framework's work to a stream outside the capture."""
+"""Refuses a `with` block or a launch that sends work to a stream outside the capture."""
 
 import sys
 import threading
@@ -32,13 +32,28 @@ def _is_checked(scope: scopes.Scope) -> bool:
     return is_on_gpu and _native.checks_loops(scope.stream)
 
 
+def _is_outside(handle: int | None, scope: scopes.Scope) -> bool:
+    if handle == scope.stream._handle or not _is_checked(scope):
+        return False
+    return (
+        not handle or not _native.import_stream(handle, scope.stream._ordinal, None)._is_captured()
+    )
+
+
 def _is_astray(framework: Framework) -> bool:
     scope = scopes.innermost()
     if scope is None or not _is_checked(scope):
         return False
-    device = scope.stream._ordinal
-    handle = framework.current_handle(device)
-    return not handle or not _native.import_stream(handle, device, None)._is_captured()
+    return _is_outside(framework.current_handle(scope.stream._ordinal), scope)
+
+
+def _check_launch(handle: int | None) -> None:
+    if (scope := scopes.innermost()) and _is_outside(handle, scope):
+        cause = (
+            "a kernel is launched on a stream that is no part of the capture, so it would run at "
+            "once, and be missing from the graph"
+        )
+        fail(CaptureError, cause, _REMEDY)
 
 
 def _watch(framework: Framework, kind: Any, until: ExitStack) -> None:
@@ -72,6 +87,7 @@ def _watch(framework: Framework, kind: Any, until: ExitStack) -> None:
 
 def _watch_all(until: ExitStack) -> None:
     for framework in _frameworks.active():
+        framework.watch_launches(_check_launch, until)
         for kind in framework.stream_blocks():
             _watch(framework, kind, until)
 
