@@ -166,8 +166,9 @@ fn cooperative_launch_runs_in_a_body(theirs: &Arc<CudaStream>, stream: &Stream) 
         Ok(())
     })?;
     // All through tuning, which must try no plan that such a kernel cannot have.
-    for _ in 0..64 {
+    for _ in 0..128 {
         assert_eq!(graph.launch(stream)?.wait()?.loops[0].iterations, 5, "{}", graph.explain());
+        graphloop::internal::testing::await_rivals(&graph);
     }
     assert_eq!((stream.read(&left)?, graph.is_tuning()), (vec![0], false));
     Ok(())
