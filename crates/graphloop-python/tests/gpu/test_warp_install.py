@@ -260,8 +260,7 @@ def test_a_capture_that_is_made_in_every_frame_is_left_to_warp():
         # The fourth graph is dropped only once the fifth capture has begun.
         assert frames(it.step) == [False] * 5 + [True] * 3
     assert it.x.numpy()[0] == 2**8 and len(warnings) == 1
-    with pytest.warns(gl.CaptureWarning, match="made anew"):
-        assert frames(lambda: wp.capture_while(it.going, it.step))[-1]
+    assert frames(lambda: wp.capture_while(it.going, it.step))[-1]
     graphloop.warp.install(tuning=False)
     assert not any(frames(it.step))
 

@@ -7,7 +7,7 @@ are held to the distance between those two.
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,16 +96,15 @@ def _graph_of(program: object) -> graphloop.Graph | None:
     return graphloop.warp.graph_of(getattr(program, "graph", None))
 
 
-def measure(scene: Scene, lowering: str, timing: Callable[[], Any] = nullcontext) -> dict[str, Any]:
-    """A row of the benchmark. `timing` gives a block that surrounds the timed runs."""
+def measure(scene: Scene, lowering: str) -> dict[str, Any]:
+    """A row of the benchmark."""
     players = [_Player(scene), _Player(scene), ours := _Player(scene, lowering)]
     graph, deadline = _graph_of(ours.program), time.monotonic() + MOST_TUNING_SECONDS
     while graph and graph.is_tuning and time.monotonic() < deadline:
         ours.run()
         # One that is captured anew in every frame is never tuned.
         graph = graph if graph is _graph_of(ours.program) else None
-    with timing():
-        turns = [[player.run() for player in players] for _ in range(RUNS + 1)]
+    turns = [[player.run() for player in players] for _ in range(RUNS + 1)]
     baseline, time_ours = (statistics.median(turn[at][0] for turn in turns[1:]) for at in (0, 2))
 
     def distance(other: int) -> float:
