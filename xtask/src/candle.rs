@@ -48,6 +48,8 @@ pub fn kit(kit: &Kit) -> Result<()> {
         };
         let messages = build.read()?;
         kit.add_stripped(&messages.lines().find_map(program).context("cargo built nothing")?, to)?;
+        // Each holds all of candle's PTX, which would take the kit over its limit.
+        command("gzip").arg(kit.folder.join(to)).read()?;
     }
     Ok(())
 }
