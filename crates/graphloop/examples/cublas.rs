@@ -18,27 +18,17 @@ use graphloop::{Backend, Device, Error, Grid, Loop, Source, Stream};
 
 const N: usize = 512;
 const TOLERANCE: f32 = 1e-6;
-const WORKSPACE_BYTES: usize = 32 << 20;
 /// Enough for tuning to try each of its plans.
 const LAUNCHES: usize = 80;
 
-/// A cuBLAS handle that can be recorded. Without a workspace of its own it would allocate in the
-/// loop's body, and the host would have to run the loop.
 struct Blas {
     handle: CudaBlas,
     stream: Arc<CudaStream>,
-    _workspace: Slice<u8>,
 }
 
 impl Blas {
     fn new(stream: &Arc<CudaStream>) -> anyhow::Result<Self> {
-        let handle = CudaBlas::new(stream.clone())?;
-        let workspace = Slice::new(stream.alloc_zeros::<u8>(WORKSPACE_BYTES)?)?;
-        let address = workspace.address() as _;
-        // SAFETY: the workspace has this size, and outlives the handle.
-        unsafe { sys::cublasSetWorkspace_v2(*handle.handle(), address, WORKSPACE_BYTES) }
-            .result()?;
-        Ok(Self { handle, stream: stream.clone(), _workspace: workspace })
+        Ok(Self { handle: CudaBlas::new(stream.clone())?, stream: stream.clone() })
     }
 
     /// Enqueues `y = a x` and `norm = |y|`.
@@ -96,7 +86,7 @@ fn main() -> anyhow::Result<()> {
     let result = || anyhow::Ok([stream.read(&eigenvalue)?, stream.read(&x)?].concat());
 
     let mut solve = |s: &Stream| {
-        // A graph sees the slices that cuBLAS is given, but not its handle and workspace.
+        // A graph sees the slices that cuBLAS is given, but not its handle.
         s.keep_alive(blas.clone())?;
         s.fill(&x, 1.0)?;
         s.do_while("power", change.greater(TOLERANCE), Loop::capped(500), |s| {

@@ -103,7 +103,7 @@ class _Unseen(Arena):
 
 
 class StreamOrdered(Allocator):
-    """Under `backend:cudaMallocAsync`, whose allocations are nodes, and end in their segment."""
+    """Under `backend:cudaMallocAsync`, whose allocations the core gives fixed memory."""
 
     name = "torch"
 
