@@ -77,8 +77,7 @@ impl Capture {
         let _held = hold_deferred();
         let device = self.recorder.stream().device().clone();
         let check_uploads = self.check_of_uploads();
-        // One that runs as it was recorded goes on so, which is quick to update.
-        let purpose = graph.program().plain().is_none().then_some(Purpose::Tuning);
+        let purpose = graph.is_worth_tuning_again().then_some(Purpose::Tuning);
         let program = self.end(purpose, &location)?;
         recording::blame("update", &location, || {
             device.check_same("the graph", graph.device())?;

@@ -236,19 +236,13 @@ impl Program {
         }
     }
 
-    /// Whether other graphs can be made of its nodes. A plain program may hold anything, such as
-    /// an allocation that it never frees.
-    pub fn can_be_copied(&self) -> crate::Result<bool> {
+    /// Why no other graph can be made of its nodes. A plain program may hold anything, such as an
+    /// allocation that it never frees.
+    pub fn why_uncopyable(&self) -> crate::Result<Option<String>> {
         match self.tree() {
-            Err(error) if error.failure().is_none() => Ok(false),
-            tree => Ok(standalone(&tree?).is_none()),
+            Err(error) if error.failure().is_none() => Ok(Some(error.brief())),
+            tree => Ok(standalone(&tree?).map(str::to_owned)),
         }
-    }
-
-    /// Why it has no other plan, as far as that is known without looking into it.
-    pub fn why_untunable(&self) -> Option<String> {
-        let unfixed = self.plain().and_then(|recorded| recorded.why_unfixed());
-        unfixed.or_else(|| standalone(self.items()).map(str::to_owned))
     }
 
     pub fn plain(&self) -> Option<&Arc<Recorded>> {

@@ -47,7 +47,7 @@ pub(crate) struct Segment {
 }
 
 impl Recorded {
-    pub fn why_unfixed(&self) -> Option<String> {
+    fn why_unfixed(&self) -> Option<String> {
         let Temporaries::Unfixed(why) = &self.temporaries else { return None };
         Some(format!("a stream-ordered allocation has no fixed memory, since {why}"))
     }

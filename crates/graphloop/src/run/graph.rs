@@ -13,7 +13,7 @@ use super::queue::Queue;
 use crate::device::{Lane, Wait};
 use crate::options::Dataflow;
 use crate::plan::Choices;
-use crate::program::Program;
+use crate::program::{Program, standalone};
 use crate::schedule::Levels;
 use crate::trace::stage;
 use crate::{Device, Options, Plan, Report, Result};
@@ -81,7 +81,7 @@ impl State {
         let in_use = if choices.free_order { "freed" } else { "recorded" };
         let order =
             tuner.order.as_ref().map(|order| format!("{order}\n  it runs in the {in_use} order"));
-        let untunable = input.program.why_untunable().filter(|_| input.options.may_tune());
+        let untunable = standalone(input.program.items()).filter(|_| input.options.may_tune());
         let tuning = untunable.map(|why| format!("not tuned: {why}")).or(tuner.summary());
         Plan { order, ..Plan::new(&input.outline, choices, tuning) }
     }
@@ -164,6 +164,11 @@ impl Graph {
     pub fn pin(&self) {
         let State { instance, queue, .. } = &mut *self.0.state();
         instance.tuner.pin(queue);
+    }
+
+    /// Whether an update now should pay for what tuning needs.
+    pub(crate) fn is_worth_tuning_again(&self) -> bool {
+        self.0.options.may_tune() && self.0.state().instance.is_worth_tuning_again()
     }
 
     pub(crate) fn options(&self) -> &Options {

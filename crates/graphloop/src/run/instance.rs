@@ -69,6 +69,13 @@ impl Instance {
         self.tuner.begin(&self.input.device, &mut self.current, stream, launch)
     }
 
+    pub fn is_worth_tuning_again(&self) -> bool {
+        if self.tuner.is_pinned() {
+            return !self.current.schedule.is_plain();
+        }
+        self.launches - self.updated_at.unwrap_or(0) >= LAUNCHES_TO_PAY_FOR_UPDATE
+    }
+
     /// Takes over the work of `new`, which is left with the old program; or says why it cannot.
     pub fn update(
         &mut self,
@@ -139,7 +146,7 @@ impl Instance {
         }
         let (choices, mut tree) = (&self.current.schedule.choices, None);
         if choices.free_order || new.program.plain().is_some() {
-            if !new.program.can_be_copied()? {
+            if new.program.why_uncopyable()?.is_some() {
                 return Ok(Err("a segment runs as a graph of its own"));
             }
             tree = Some(new.examined(choices.free_order)?);

@@ -91,10 +91,13 @@ fn build(
 ) -> Result<Built> {
     let is_wanted = || !abandoned.load(Ordering::Relaxed);
     let footprints = input.options.dataflow != Dataflow::Never;
+    if let Some(why) = unless_exiting(|| input.program.why_uncopyable()).unwrap_or(Ok(None))? {
+        return Ok(Built {
+            order: Some(format!("order: it cannot change: {why}")),
+            ..Built::default()
+        });
+    }
     let plan = || {
-        if !input.program.can_be_copied()? {
-            return Ok(None);
-        }
         let input = input.examined(footprints)?;
         input.rivals(current, learnt).map(|rivals| Some((input, rivals)))
     };

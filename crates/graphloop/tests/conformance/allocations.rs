@@ -1,8 +1,10 @@
 //! Stream-ordered allocations, as other libraries make them, get fixed memory.
 
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use graphloop::{Buffer, ErrorKind, Graph, Loop, Lowering, Result, Stream};
+use graphloop_driver::MemoryKind;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -13,6 +15,7 @@ tests! {
     EachLowering:
         a_body_may_allocate_and_free
         an_allocation_may_last_across_control_calls
+        a_lasting_allocation_may_take_part_of_a_freed_one
         a_condition_may_lie_in_an_allocation;
     EachTarget:
         allocations_in_any_pattern_get_fixed_memory
@@ -23,7 +26,7 @@ tests! {
         an_allocation_that_cannot_be_fixed_runs_under_the_host_and_says_why
         memory_that_passes_from_one_body_to_another_is_refused
         a_swap_of_two_allocations_is_refused
-        fixed_memory_goes_with_its_graph;
+        fixed_memory_goes_with_its_graph_or_its_failed_capture;
 }
 
 fn scene(rig: &Rig) -> Outcome<Scene> {
@@ -109,6 +112,27 @@ fn an_allocation_may_last_across_control_calls(rig: &Rig) -> Outcome {
     let graph = rig.capture(program)?;
     require_on_device(rig, &graph);
     [[4, 1], [0, 0]].into_iter().try_for_each(|start| it.check(&graph, start, program).map(drop))
+}
+
+fn a_lasting_allocation_may_take_part_of_a_freed_one(rig: &Rig) -> Outcome {
+    let it = scene(rig)?;
+    let pinned = rig.stream.pinned::<u32>(1000)?;
+    let program = |s: &Stream, download: bool| {
+        let [whole, copy] = copy_of_a(&it, s, pinned.len())?;
+        it.kernels.mix(s, [&it.b, &whole.slice(..copy.len())?], 1, Decide::Nothing)?;
+        if download {
+            s.copy(&pinned, &whole)?;
+        }
+        free(&it, s, &whole)?;
+        let [lasting, _] = copy_of_a(&it, s, 0)?;
+        countdown(&it, s, |s| it.kernels.mix(s, [&it.a, &lasting], 2, Decide::Nothing))?;
+        free(&it, s, &lasting)
+    };
+    let graph = rig.capture(|s| program(s, false))?;
+    it.check(&graph, [2, 0], |s| program(s, false))?;
+    let downloads = rig.stream.capture(|s| program(s, true));
+    refused(downloads, ErrorKind::Capture, &["Make the lasting allocation first"]);
+    Ok(())
 }
 
 fn a_condition_may_lie_in_an_allocation(rig: &Rig) -> Outcome {
@@ -228,8 +252,17 @@ fn a_graph_without_control_flow_is_tuned_although_it_allocates(rig: &Rig) -> Out
     let graph = rig.capture_with(&rig.options().tuning(true), program)?;
     let order = tune(&it, &graph, &program)?;
     assert!(order.starts_with("order: 12 nodes"), "{}", graph.explain());
-    graph.update(&rig.stream, |s| detour(&it, s, 5))?;
-    it.check(&graph, [0, 0], |s| detour(&it, s, 5)).map(drop)
+    // It gets fixed memory again only if it has been launched often enough to pay for that.
+    for (launches, finding) in [(40, "order: 4 nodes"), (0, ""), (0, "cannot be copied")] {
+        (0..launches).try_for_each(|_| rig.run(&graph).map(drop))?;
+        let program = |s: &Stream| detour(&it, s, launches);
+        graph.update(&rig.stream, program)?;
+        it.check(&graph, [0, 0], program)?;
+        if !finding.is_empty() {
+            assert!(tune(&it, &graph, &program)?.contains(finding), "{}", graph.explain());
+        }
+    }
+    Ok(())
 }
 
 fn a_graph_that_leaves_an_allocation_to_its_user_runs_as_recorded(rig: &Rig) -> Outcome {
@@ -309,25 +342,34 @@ fn a_swap_of_two_allocations_is_refused(rig: &Rig) -> Outcome {
     Ok(())
 }
 
-fn fixed_memory_goes_with_its_graph(rig: &Rig) -> Outcome {
-    let it = scene(rig)?;
-    need(rig.is_cpu(), "other tests use a GPU's memory too")?;
-    let before = driver(rig).memory_in_use()?;
-    let program = |s: &Stream| {
-        let [whole, _] = copy_of_a(&it, s, 1 << 18)?;
-        countdown(&it, s, |s| detour(&it, s, 1))?;
-        detour(&it, s, 2).and_then(|()| free(&it, s, &whole))
+fn fixed_memory_goes_with_its_graph_or_its_failed_capture(rig: &Rig) -> Outcome {
+    let (it, made) = (scene(rig)?, RefCell::new(Vec::new()));
+    let noted = |s: &Stream| {
+        let [whole, _] = copy_of_a(&it, s, 1 << 16)?;
+        made.borrow_mut().push(whole.address());
+        Result::Ok(whole)
     };
+    let program = |s: &Stream| {
+        let lasting = noted(s)?;
+        countdown(&it, s, |s| free(&it, s, &noted(s)?))?;
+        free(&it, s, &lasting)?;
+        free(&it, s, &noted(s)?)
+    };
+    let is_live = |at: &u64| driver(rig).memory_kind(*at) == Ok(MemoryKind::Device);
     let graph = rig.capture(program)?;
-    it.check(&graph, [2, 0], program)?;
-    assert!(driver(rig).memory_in_use()? >= before + (1 << 20));
+    assert!(made.borrow().last().is_some_and(is_live));
+    rig.run(&graph)?;
     drop(graph);
-    let failed = rig.stream.capture(|s| copy_of_a(&it, s, 1 << 18).and_then(|_| program(s)));
+    let failed = rig.stream.capture(|s| noted(s).and_then(|_| program(s)));
     refused(failed, ErrorKind::Capture, &["is not freed"]);
-    let start = Instant::now();
-    while driver(rig).memory_in_use()? > before {
-        assert!(start.elapsed() < Duration::from_secs(10), "the memory was never freed");
+
+    // Another test may get an address once it is free, so each need be seen free only once.
+    let (mut left, start) = (made.take(), Instant::now());
+    while !left.is_empty() {
+        assert!(start.elapsed() < Duration::from_secs(30), "{left:x?} were never freed");
         rig.stream.synchronize()?;
+        left.retain(is_live);
     }
+    assert!(rig.device.take_background_error().is_none());
     Ok(())
 }
