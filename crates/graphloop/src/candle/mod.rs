@@ -147,6 +147,8 @@ pub fn capture_with<'a>(
     Ok(Graph { graph, stream, _body: Box::new(body), _on_one_thread: PhantomData })
 }
 
+type Body<'a> = dyn FnMut(&Stream) -> Result<()> + 'a;
+
 /// Recorded work of candle's, ready to launch.
 ///
 /// It holds its body, and so owns or borrows each tensor that the body does. It stays on the thread
@@ -154,7 +156,7 @@ pub fn capture_with<'a>(
 pub struct Graph<'a> {
     graph: crate::Graph,
     stream: Stream,
-    _body: Box<dyn FnMut(&Stream) -> Result<()> + 'a>,
+    _body: Box<Body<'a>>,
     _on_one_thread: PhantomData<*const ()>,
 }
 
