@@ -38,6 +38,7 @@ mod parameters;
 mod probe;
 mod rewrite;
 mod rounding;
+mod split;
 mod text;
 mod validate;
 
@@ -46,6 +47,7 @@ pub use error::PtxError;
 pub use fields::{Byte, argument_bytes};
 pub use probe::{Launches, used_difference};
 pub use rewrite::rewrite;
+pub use split::Split;
 pub use text::{MAX_BYTES, decode, isa, limit_isa};
 pub use validate::{Entry, validate};
 

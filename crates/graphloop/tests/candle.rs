@@ -73,7 +73,7 @@ fn a_tensor_that_is_replaced_is_refused_and_the_device_stays_usable() -> Result<
     let device = Device::new_cuda(0)?;
     let going = Tensor::new(1u8, &device)?;
     for (is_made_before, in_loop) in [(true, true), (true, false), (false, true)] {
-        let mut earlier = Tensor::new(1f32, &device)?;
+        let mut earlier = Tensor::new(&[1f32], &device)?;
         let graph = capture(&device, |s| {
             let mut own = (!is_made_before).then(|| earlier.copy()).transpose()?;
             let x = own.as_mut().unwrap_or(&mut earlier);
@@ -85,6 +85,9 @@ fn a_tensor_that_is_replaced_is_refused_and_the_device_stays_usable() -> Result<
         });
         let error = graph.expect_err("it must be refused");
         assert!(error.to_string().contains("in place"), "{error}");
+        earlier.slice_set(&earlier.ones_like()?, 0, 0)?;
+        assert_eq!(earlier.to_vec1::<f32>()?, [1.0]);
+        drop(earlier);
         assert_eq!((&going * 2.0)?.to_scalar::<u8>()?, 2);
     }
     Ok(())
@@ -102,6 +105,8 @@ fn what_cannot_be_recorded_or_be_a_condition_is_named() -> Result<()> {
     says(buffer::<f64>(&x).unwrap_err(), invalid, "F32");
     let reads = |_: &Stream| Ok(x.to_vec2::<f32>().map(drop)?);
     says(capture(&device, reads).unwrap_err(), ErrorKind::Other, "during CUDA graph capture");
+    let draws = |_: &Stream| Ok(x.randn_like(0.0, 1.0).map(drop)?);
+    says(capture(&device, draws).unwrap_err(), ErrorKind::Capture, "random numbers");
     let tracking = Device::new_cuda_with_stream(0)?;
     says(capture(&tracking, |_| Ok(())).unwrap_err(), ErrorKind::Capture, "event_tracking");
     Ok(())

@@ -63,7 +63,7 @@ pub fn runtime(c: &Installed, folder: &Path) -> Result<PathBuf> {
 pub fn pagerank(c: &Installed, folder: &Path) -> Result<PathBuf> {
     let (cuda, sparse) = (c.tools.path(&CUDA)?, c.tools.path(&CUSPARSE)?);
     let libraries = "-lgraphloop -l:libcusparse.so.12 -Xlinker=--allow-shlib-undefined";
-    let mut nvcc = c.nvcc(&CUDA, &format!("{TARGETS} -O2 -o pagerank {libraries}"), folder)?;
+    let mut nvcc = c.nvcc(&CUDA, &format!("-O2 -o pagerank {libraries}"), folder)?;
     nvcc.arg(own("examples/pagerank.cu")).arg("-isystem").arg(sparse.join("include"));
     for prefix in [cuda, sparse, &c.prefix] {
         nvcc.arg("-L").arg(prefix.join("lib"));

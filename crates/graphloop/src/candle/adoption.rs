@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use candle_core::CudaDevice;
 use candle_core::cuda::kernels::{self, Module};
 use graphloop_driver::RawFunction;
+use graphloop_ptx::Split;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -25,13 +26,16 @@ static MODULES: [Module; kernels::ALL_IDS.len()] = [
     kernels::UNARY,
 ];
 
+static SPLIT: [OnceLock<Split>; MODULES.len()] = [const { OnceLock::new() }; MODULES.len()];
+
 static ADOPTED: Mutex<Vec<Weak<Adoption>>> = Mutex::new(Vec::new());
 
 /// The kernels of one of candle's devices. They stay loaded, and adopted, while this lives.
 pub(super) struct Adoption {
     theirs: CudaDevice,
     ours: Device,
-    modules: [OnceLock<Arc<Foreign>>; MODULES.len()],
+    /// A module for each kernel. All the twins of one of candle's would take a minute to compile.
+    kernels: Mutex<FxHashMap<RawFunction, Arc<Foreign>>>,
 }
 
 fn adopted() -> Vec<Arc<Adoption>> {
@@ -51,7 +55,7 @@ impl Adoption {
         let is_same = |known: &Arc<Self>| known.theirs.id() == theirs.id() && known.ours == *ours;
         adopted().into_iter().find(is_same).unwrap_or_else(|| {
             let (theirs, ours) = (theirs.clone(), ours.clone());
-            let new = Arc::new(Self { theirs, ours, modules: Default::default() });
+            let new = Arc::new(Self { theirs, ours, kernels: Mutex::default() });
             let mut all = ADOPTED.lock();
             all.retain(|known| known.strong_count() > 0);
             all.push(Arc::downgrade(&new));
@@ -67,10 +71,11 @@ impl Adoption {
             if theirs.cu_function().addr() == function.0 {
                 let adopt = || {
                     let foreign = Foreign::new(&self.ours, true, Assembler::Driver);
-                    foreign.supply(Ok(module.ptx().into()));
+                    let split = SPLIT[index].get_or_init(|| Split::new(module.ptx()));
+                    foreign.supply(Ok(split.only(name).into()));
                     foreign
                 };
-                return Ok(Some(self.modules[index].get_or_init(adopt).clone()));
+                return Ok(Some(self.kernels.lock().entry(function).or_insert_with(adopt).clone()));
             }
         }
         Ok(None)

@@ -39,6 +39,7 @@ use candle_core::{CudaDevice, Storage, Tensor};
 use crate::capture::Recorder;
 use crate::device::{Borrowed, recording};
 use crate::location::Location;
+use crate::program::{Item, constructs, segments};
 use crate::{Buffer, Error, Options, Result, Run, Stream};
 use adoption::Adoption;
 
@@ -101,7 +102,7 @@ pub fn buffer<T: Pod + CudaDType>(tensor: &Tensor) -> Result<Buffer<T>> {
 ///
 /// # Errors
 ///
-/// As [`Stream::capture`]. Also if the device tracks its tensors with events, as one from
+/// As [`Stream::capture`]. Also if `body` draws random numbers, or the device tracks its tensors with events, as one from
 /// `Device::new_cuda_with_stream` does until `disable_event_tracking`.
 #[track_caller]
 pub fn capture<'a>(
@@ -144,7 +145,20 @@ pub fn capture_with<'a>(
         });
         dropped.and(outcome)
     })?;
+    if draws(graph.program().items()) {
+        let cause = "random numbers were recorded: cuRAND counts its draws on the host, so a launch \
+                     would not give those of the direct run";
+        let remedy = "Draw them outside the capture, into a Var that the body reads.";
+        return Err(Error::capture(cause).remedy(remedy).during("capture", &location));
+    }
     Ok(Graph { graph, stream, _body: Box::new(body), _on_one_thread: PhantomData })
+}
+
+fn draws(items: &[Item]) -> bool {
+    let mut names =
+        segments(items).flat_map(|it| &it.nodes).filter_map(|it| it.kernel()?.name.as_ref());
+    names.any(|name| name.contains("curand"))
+        || constructs(items).flat_map(|construct| &construct.bodies).any(|body| draws(body))
 }
 
 type Body<'a> = dyn FnMut(&Stream) -> Result<()> + 'a;

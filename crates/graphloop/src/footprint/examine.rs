@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::races::keep_hand_overs;
 use super::{is_ordinary, of};
-use crate::program::{Construct, Footprint, Item, Program};
-use crate::{Condition, Device, Result};
+use crate::program::{Construct, Footprint, Item, Program, segments};
+use crate::{Device, Result};
 
 /// The same program as a tree, with the twins that there are by now, and if `footprints` with those.
 pub(crate) fn examine(
@@ -34,18 +34,19 @@ fn items(device: &Device, items: &[Item], footprints: bool) -> Result<Vec<Item>>
         Item::Construct(construct) => {
             let bodies = construct.bodies.iter().map(|body| self::items(device, body, footprints));
             let mut new = Construct::new(construct.head.clone(), bodies.collect::<Result<_>>()?);
-            new.condition_footprint =
-                footprints.then(|| of_condition(device, &new.head.condition)).transpose()?;
+            new.condition_footprint = footprints.then(|| of_condition(device, &new)).transpose()?;
             Ok(Item::Construct(Arc::new(new)))
         }
     };
     items.iter().map(item).collect()
 }
 
-fn of_condition(device: &Device, condition: &Condition) -> Result<Footprint> {
-    let reads: Vec<_> = condition.scalars().collect();
+fn of_condition(device: &Device, construct: &Construct) -> Result<Footprint> {
+    let reads: Vec<_> = construct.head.condition.scalars().collect();
+    let mut inside = construct.bodies.iter().flat_map(|body| segments(body));
+    let told = inside.find_map(|segment| segment.recorded.allocations.as_deref());
     for scalar in &reads {
-        if !is_ordinary(device, scalar.clone())? {
+        if !is_ordinary(device, told, scalar.clone())? {
             return Ok(Footprint::Unknown("has its condition where the host may write it".into()));
         }
     }

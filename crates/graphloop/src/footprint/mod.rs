@@ -10,8 +10,9 @@ mod races;
 
 use std::ops::Range;
 
-use graphloop_driver::{Address, CopyNode, DriverError, FillNode, Node, NodeKind};
+use graphloop_driver::{Address, CopyNode, DriverError, FillNode, MemoryKind, Node, NodeKind};
 
+use crate::device::{Allocations, Told};
 use crate::program::{Footprint, Recorded};
 use crate::{Device, Error, Result};
 pub(crate) use examine::examine;
@@ -58,8 +59,16 @@ pub(crate) fn of(recorded: &Recorded, node: Node) -> Result<Footprint> {
 
 /// Whether these bytes, such as a condition's scalar, are of the device's own memory, so that a
 /// footprint which does not meet them cannot touch them.
-fn is_ordinary(device: &Device, bytes: Range<Address>) -> Result<bool> {
-    let allocation = device.relaxed(|| Ok(device.driver().memory_range(bytes.start)?))?;
+fn is_ordinary(device: &Device, told: Option<&Allocations>, bytes: Range<Address>) -> Result<bool> {
+    let driver = device.driver();
+    let allocation = device.relaxed(|| {
+        Ok(match (driver.memory_range(bytes.start)?, told.map(|told| told.find(bytes.start))) {
+            (None, Some(Told::Within(block))) => {
+                (driver.memory_kind(bytes.start)? == MemoryKind::Device).then_some(block)
+            }
+            (whole, _) => whole,
+        })
+    })?;
     Ok(allocation.is_some_and(|allocation| bytes.end <= allocation.end))
 }
 

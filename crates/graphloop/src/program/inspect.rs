@@ -6,7 +6,7 @@ use graphloop_driver::{CopyNode, FillNode, KernelNode, MemoryKind, Node, NodeKin
 use super::work::{KernelLaunch, Kind};
 use super::{Edges, Guardable, Recorded, Temporaries, Work};
 use crate::device::MOVE_THREADS;
-use crate::{Device, Error, Kernel, Result};
+use crate::{Device, Kernel, Result};
 
 /// The driver's side of a [`Work`], which only emission uses.
 #[derive(Clone)]
@@ -58,15 +58,8 @@ pub(super) fn inspect(
     if programmatic {
         guard = Err("was recorded with a programmatic edge".into());
     }
-    let needs_kernel =
-        matches!(&recorded.temporaries, Temporaries::Fixed(it) if it.is_straddled_by(node.kind));
-    if let (true, Err(why)) = (needs_kernel, &guard) {
-        let cause = format!(
-            "a copy that {why} is of a stream-ordered allocation, part of whose memory goes to a \
-             later one that lasts across a control call"
-        );
-        return Err(Error::capture(cause).remedy("Make the lasting allocation first."));
-    }
+    let needs_kernel = guard.is_ok()
+        && matches!(&recorded.temporaries, Temporaries::Fixed(it) if it.is_straddled_by(node.kind));
     let (blocks, threads) = match (&guard, &kind) {
         (Ok(Guardable::Move(_, work)), _) => (work.count.div_ceil(MOVE_THREADS), MOVE_THREADS),
         (_, Kind::Kernel(kernel)) => (kernel.blocks, kernel.threads),

@@ -39,14 +39,19 @@ impl FixedMemory {
 
     /// Whether a copy or a fill reaches from one of its allocations into the next.
     pub(super) fn is_straddled_by(&self, node: NodeKind) -> bool {
-        let (starts, bytes) = match node {
-            NodeKind::Copy(copy) => ([copy.to, copy.from], copy.bytes),
-            NodeKind::Fill(fill) => ([fill.to; 2], fill.count.map(|it| it * u64::from(fill.width))),
-            _ => return false,
-        };
-        let live = self.live.lock();
-        let runs = starts.map(|start| start..start + bytes.unwrap_or(1));
-        runs.iter().any(|run| straddles(run, &live))
+        let Some((starts, Some(bytes))) = moved(node) else { return false };
+        starts.iter().any(|&start| straddles(&(start..start + bytes), &self.live.lock()))
+    }
+}
+
+/// Where a copy or a fill begins on either side, and its length if it is one run of bytes.
+pub(crate) fn moved(node: NodeKind) -> Option<([Address; 2], Option<u64>)> {
+    match node {
+        NodeKind::Copy(copy) => Some(([copy.to, copy.from], copy.bytes)),
+        NodeKind::Fill(fill) => {
+            Some(([fill.to; 2], fill.count.map(|it| it * u64::from(fill.width))))
+        }
+        _ => None,
     }
 }
 

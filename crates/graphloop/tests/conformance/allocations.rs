@@ -131,7 +131,7 @@ fn a_lasting_allocation_may_take_part_of_a_freed_one(rig: &Rig) -> Outcome {
     let graph = rig.capture(|s| program(s, false))?;
     it.check(&graph, [2, 0], |s| program(s, false))?;
     let downloads = rig.stream.capture(|s| program(s, true));
-    refused(downloads, ErrorKind::Capture, &["Make the lasting allocation first"]);
+    refused(downloads, ErrorKind::Capture, &["lasts across", "a copy of rows or of host memory"]);
     Ok(())
 }
 
@@ -154,16 +154,19 @@ enum Step {
     /// One of those that are live, after using it.
     Free(usize),
     Branch,
+    /// Both streams make a temporary of their own, of these sizes.
+    Fork(usize, usize),
 }
 
 fn allocations_in_any_pattern_get_fixed_memory(rig: &Rig) -> Outcome {
-    let it = scene(rig)?;
+    let (it, side) = (scene(rig)?, rig.device.stream()?);
     let sizes = (8..19_u32).prop_flat_map(|bits| 1..1_usize << bits);
     let step = prop_oneof![
-        5 => sizes.prop_map(Step::Allocate),
-        4 => any::<usize>().prop_map(Step::Free),
-        1 => Just(Step::Branch),
-    ];
+            5 => sizes.clone().prop_map(Step::Allocate),
+    1 => (sizes.clone(), sizes).prop_map(|(one, other)| Step::Fork(one, other)),
+            4 => any::<usize>().prop_map(Step::Free),
+            1 => Just(Step::Branch),
+        ];
     let perform = |s: &Stream, steps: &[Step]| {
         let mut live = Vec::new();
         for step in steps.iter().chain(std::iter::repeat_n(&Step::Free(0), steps.len())) {
@@ -174,6 +177,13 @@ fn allocations_in_any_pattern_get_fixed_memory(rig: &Rig) -> Outcome {
                     let [whole, copy] = live.remove(which % live.len());
                     it.kernels.mix(s, [&it.a, &copy], which as u32, Decide::Nothing)?;
                     free(&it, s, &whole)?;
+                }
+                Step::Fork(one, other) => {
+                    side.wait_for(s)?;
+                    for (on, len) in [(s, one), (&side, other)] {
+                        free(&it, on, &copy_of_a(&it, on, len)?[0])?;
+                    }
+                    s.wait_for(&side)?;
                 }
                 Step::Branch => s.if_then("", it.n.greater(1), |s| detour(&it, s, 1))?,
             }
@@ -360,8 +370,30 @@ fn fixed_memory_goes_with_its_graph_or_its_failed_capture(rig: &Rig) -> Outcome 
     assert!(made.borrow().last().is_some_and(is_live));
     rig.run(&graph)?;
     drop(graph);
-    let failed = rig.stream.capture(|s| noted(s).and_then(|_| program(s)));
-    refused(failed, ErrorKind::Capture, &["is not freed"]);
+    // What a failed capture has not freed is real memory, and its user's.
+    let mut held = Vec::new();
+    let failed = rig.stream.capture(|s| {
+        let dropped = noted(s)?;
+        held.push(noted(s)?);
+        program(s)?;
+        held.push(noted(s)?);
+        free(&it, s, &dropped)?;
+        Err(graphloop::Error::other("it gave up"))
+    });
+    refused(failed, ErrorKind::Other, &["it gave up"]);
+    for buffer in held {
+        rig.stream.fill(&buffer, 1)?;
+        free(&it, &rig.stream, &buffer)?;
+    }
+
+    // Unless the capture broke, so that a free could not be recorded.
+    let broken = rig.stream.capture(|s| {
+        let lasting = noted(s)?;
+        program(s)?;
+        _ = driver(rig).stream_synchronize(raw(s));
+        free(&it, s, &lasting)
+    });
+    refused(broken, ErrorKind::Capture, &[]);
 
     // Another test may get an address once it is free, so each need be seen free only once.
     let (mut left, start) = (made.take(), Instant::now());

@@ -274,8 +274,11 @@ fn segments_that_allocate(rig: &Rig) -> Outcome {
             let graph = build(rig, |s| {
                 s.fill(&x, 0)?;
                 let lasting = is_fixed.then(|| driver.alloc_async(raw(s), 4)).transpose()?;
-                s.while_loop("", x.less(2), Loop::capped(4), body)?;
-                lasting.iter().try_for_each(|&it| driver.free_async(raw(s), it))?;
+                let looped = s.while_loop("", x.less(2), Loop::capped(4), body);
+                if driver.capture_state(raw(s))? != CaptureState::Idle {
+                    lasting.iter().try_for_each(|&it| driver.free_async(raw(s), it))?;
+                }
+                looped?;
                 driver.free_async(raw(s), driver.alloc_async(raw(s), 4)?)?;
                 Ok(())
             })?;

@@ -9,7 +9,7 @@ use crate::Result;
 /// The driver's allocations in a graph begin at multiples of this.
 const GRAIN: u64 = 512;
 
-/// Addresses, as sorted ranges that neither overlap nor touch.
+/// Addresses, as sorted ranges that do not overlap.
 #[derive(Debug, PartialEq)]
 pub(super) struct Addresses(Vec<Range<Address>>);
 
@@ -41,8 +41,17 @@ impl Addresses {
         self.0 = self.0.iter().flat_map(sides).filter(|side| !side.is_empty()).collect();
     }
 
-    fn longest(&self) -> Option<u64> {
-        self.0.iter().map(|run| run.end - run.start).max()
+    fn longest(&self) -> Option<usize> {
+        (0..self.0.len()).rev().max_by_key(|&place| self.0[place].end - self.0[place].start)
+    }
+
+    /// Cuts a run in two at the edge of a block that is nearest its middle, if it has one.
+    fn cut(&mut self, place: usize, blocks: &[Range<Address>]) -> bool {
+        let Range { start, end } = self.0[place];
+        let edges = blocks.iter().map(rounded).flat_map(|block| [block.start, block.end]);
+        let inner = edges.filter(|&edge| start < edge && edge < end);
+        let nearest = inner.min_by_key(|edge| edge.abs_diff(start.midpoint(end)));
+        nearest.map(|edge| self.0.splice(place..=place, [start..edge, edge..end])).is_some()
     }
 }
 
@@ -54,27 +63,31 @@ pub(super) struct Tail<'a> {
 }
 
 impl Tail<'_> {
-    /// Adds allocations that are never freed, until they hold all of `wanted`. If the driver hands
-    /// out more than `waste` bytes elsewhere, they are all freed again.
+    /// Adds allocations that are never freed, until they hold all of `wanted`, which is made of
+    /// `blocks`. If the driver hands out more than `waste` bytes elsewhere, all are freed again.
     pub fn cover(
         &mut self,
         mut wanted: Addresses,
+        blocks: &[Range<Address>],
         waste: u64,
     ) -> Result<Option<Vec<Range<Address>>>> {
         let (mut hits, mut misses, mut wasted, mut least) = (Vec::new(), Vec::new(), 0, 0);
-        while let Some(longest) = wanted.longest().filter(|_| wasted <= waste) {
-            let (bytes, lacking) = (longest.max(least), wanted.bytes());
+        while let Some(run) = wanted.longest().filter(|_| wasted <= waste) {
+            let bytes = least.max(wanted.0[run].end - wanted.0[run].start);
             let (node, address) = self.driver.add_allocation(self.graph, &self.after, bytes)?;
             self.after = vec![node];
-            wanted.remove(&(address..address + bytes));
+            let (got, lacking) = (address..address + bytes, wanted.bytes());
+            wanted.remove(&got);
             if wanted.bytes() < lacking {
-                hits.push(address..address + bytes);
+                hits.push(got);
                 least = 0;
-            } else {
-                // It fell into room that was never used, which doubling soon fills.
-                misses.push(address..address + bytes);
-                (wasted, least) = (wasted + bytes, 2 * bytes);
+                continue;
             }
+            // The driver does not join what two branches have freed. Or else it fell into room that
+            // was never used, which doubling soon fills.
+            least = if wanted.cut(run, blocks) { 0 } else { 2 * bytes };
+            wasted += bytes;
+            misses.push(got);
         }
         self.free(&misses)?;
         if wanted.bytes() > 0 { self.free(&hits).map(|()| None) } else { Ok(Some(hits)) }

@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use graphloop_driver::{Address, Failure, RawExec, RawGraph, RawStream};
 
 use crate::device::Owned;
-use crate::program::{FixedMemory, Temporaries, straddles};
+use crate::program::{FixedMemory, Temporaries};
 use crate::{Device, Error, Result};
 use cover::{Addresses, Tail};
 use survey::Survey;
@@ -35,12 +35,14 @@ pub(crate) enum Purpose {
     Copying,
     /// They are a whole program, which runs well enough as it was recorded.
     Tuning,
+    /// The recording has failed. What its user still holds must be memory that can be freed.
+    Failure,
 }
 
 impl Purpose {
     fn share(self) -> u64 {
         match self {
-            Self::Copying => 4,
+            Self::Copying | Self::Failure => 4,
             Self::Tuning => 64,
         }
     }
@@ -57,6 +59,7 @@ pub(super) struct Fixer {
     lenders: Vec<Primer>,
     /// The allocations that have yet to be freed.
     open: Vec<Loan>,
+    has_lost_track: bool,
 }
 
 /// An allocation that outlives its segment.
@@ -100,13 +103,16 @@ impl Primer {
 
         survey.outliving.iter().for_each(|block| wanted.remove(block));
         let mut tail = Tail { driver: &**driver, graph, after: survey.sinks.clone() };
-        let added = tail.cover(wanted, 2 * survey.chunk)?;
-        let is_whole = |added: &Vec<_>| survey.blocks.iter().all(|it| !straddles(it, added));
-        let Some(added) = added.clone().filter(|it| !survey.outliving.is_empty() || is_whole(it))
-        else {
-            tail.free(&added.unwrap_or_default())?;
+        let Some(added) = tail.cover(wanted, &survey.blocks, 4 * bytes)? else {
             return Ok(Err("the driver did not hand out its addresses again".into()));
         };
+        let leaves = [&added[..], &survey.outliving].concat();
+        if !survey.can_move(&**driver, &leaves)? {
+            tail.free(&added)?;
+            let why =
+                "a copy of rows or of host memory uses addresses that other allocations reuse";
+            return Ok(Err(why.into()));
+        }
 
         let instantiate = || Ok(Owned::new(device, driver.instantiate(graph)?).taking(1));
         let exec = device.with_places(1, instantiate)?;
@@ -121,15 +127,14 @@ impl Primer {
             }
             disabled => disabled?,
         }
-        let (leaves, memory) =
-            ([added, survey.outliving.clone()].concat(), FixedMemory::new(device, bytes));
-        Ok(Ok(Self { exec, leaves, frees: Vec::new(), memory }))
+        Ok(Ok(Self { exec, leaves, frees: Vec::new(), memory: FixedMemory::new(device, bytes) }))
     }
 }
 
 impl Fixer {
     pub fn new(device: &Device) -> Self {
-        Self { device: device.clone(), stream: None, lenders: Vec::new(), open: Vec::new() }
+        let (stream, lenders, open, has_lost_track) = Default::default();
+        Self { device: device.clone(), stream, lenders, open, has_lost_track }
     }
 
     /// Deals with a segment that has just ended, and gives the blocks that it allocates.
@@ -148,10 +153,12 @@ impl Fixer {
             let survey = Survey::of(&**driver, graph)?;
             let is_closed = survey.outliving.is_empty() && survey.inherited.is_empty();
             let outcome = match purpose {
-                Purpose::Tuning if !is_closed => Err("it outlives a launch".into()),
-                _ => self.prime(graph, &survey, depth, purpose)?,
+                Purpose::Tuning if !is_closed => Ok(Err("it outlives a launch".into())),
+                _ => self.prime(graph, &survey, depth, purpose),
             };
-            let temporaries = match outcome {
+            // Also after a failure, since the user has let go of them.
+            self.open.retain(|loan| !survey.inherited.contains(&loan.block.start));
+            let temporaries = match outcome? {
                 Ok(memory) => Temporaries::Fixed(memory),
                 Err(why) if is_closed || purpose == Purpose::Tuning => Temporaries::Unfixed(why),
                 Err(why) => {
@@ -176,12 +183,22 @@ impl Fixer {
         Err(Error::capture(cause).remedy(REMEDY))
     }
 
-    /// Ends the recording. What a failed one left open is freed now, before its user can try to.
+    /// Notes that a segment has failed before its frees could be read.
+    pub fn lose_track(&mut self) {
+        self.has_lost_track = true;
+    }
+
+    /// Ends the recording. What a failed one leaves open is its user's to free, unless the user may
+    /// have done so unseen. Then it is freed now, before any other allocation can get its address.
     pub fn close(&mut self) {
-        let device = self.device.clone();
-        for loan in std::mem::take(&mut self.open) {
-            let start = loan.block.start;
-            device.note_background(device.relaxed(|| self.free(loan.lender, |at| at == start)));
+        let (device, driver) = (&self.device, self.device.driver());
+        for Loan { block, lender, .. } in self.open.drain(..) {
+            let mut live = self.lenders[lender].memory.live.lock();
+            let was_live = live.extract_if(.., |live| *live == block).count() > 0;
+            if let Some(stream) = self.stream.as_ref().filter(|_| was_live && self.has_lost_track) {
+                let free = || Ok(driver.free_async(stream.raw(), block.start)?);
+                device.note_background(device.relaxed(free));
+            }
         }
         (self.lenders, self.stream) = Default::default();
     }
@@ -193,9 +210,13 @@ impl Fixer {
         depth: usize,
         purpose: Purpose,
     ) -> Result<Verdict<Arc<FixedMemory>>> {
-        let frees = survey.inherited.iter().map(|&address| self.loan(address, depth));
+        let frees = survey.inherited.iter().map(|&address| self.loan(address, depth, purpose));
         let frees = frees.collect::<Result<_>>()?;
-        let memory = if survey.blocks.is_empty() && !survey.is_opaque {
+        let is_needed = match purpose {
+            Purpose::Failure => !survey.outliving.is_empty(),
+            Purpose::Copying | Purpose::Tuning => !survey.blocks.is_empty() || survey.is_opaque,
+        };
+        let memory = if !is_needed {
             FixedMemory::new(&self.device, 0)
         } else {
             let primer = match Primer::new(&self.device, graph, survey, purpose)? {
@@ -212,13 +233,13 @@ impl Fixer {
             self.open.extend(lent.map(|block| Loan { block, lender, depth }));
             memory
         };
-        self.open.retain(|loan| !survey.inherited.contains(&loan.block.start));
         Ok(Ok(memory))
     }
 
-    fn loan(&self, address: Address, depth: usize) -> Result<Loan> {
-        let found =
-            self.open.iter().find(|loan| loan.block.start == address && loan.depth == depth);
+    fn loan(&self, address: Address, depth: usize, purpose: Purpose) -> Result<Loan> {
+        let found = self.open.iter().find(|loan| {
+            loan.block.start == address && (loan.depth == depth || purpose == Purpose::Failure)
+        });
         let cause = "a stream-ordered free is of memory that its own body did not allocate";
         found.cloned().ok_or_else(|| Error::capture(cause).remedy(REMEDY))
     }
@@ -231,8 +252,11 @@ impl Fixer {
         };
         let (driver, mut due) = (self.device.driver(), BTreeSet::from([primer]));
         while let Some(latest) = due.pop_last() {
-            self.free(latest, |_| true)?;
             let Primer { exec, leaves, frees, memory } = &self.lenders[latest];
+            while let Some(block) = memory.live.lock().pop() {
+                driver.free_async(stream, block.start)?;
+            }
+            driver.stream_synchronize(stream)?;
             driver.exec_launch(exec.raw(), stream)?;
             memory.live.lock().clone_from(leaves);
             for Loan { block, lender, .. } in frees {
@@ -242,14 +266,5 @@ impl Fixer {
             driver.stream_synchronize(stream)?;
         }
         Ok(())
-    }
-
-    /// Frees some of what a primer has left allocated.
-    fn free(&self, primer: usize, is_due: impl Fn(Address) -> bool) -> Result<()> {
-        let (driver, live) = (self.device.driver(), &mut *self.lenders[primer].memory.live.lock());
-        let Some(stream) = self.stream.as_ref().map(Owned::raw) else { return Ok(()) };
-        let mut due = live.extract_if(.., |block| is_due(block.start));
-        due.try_for_each(|block| driver.free_async(stream, block.start))?;
-        Ok(driver.stream_synchronize(stream)?)
     }
 }

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use graphloop_driver::{Address, Driver, NodeKind, RawGraph, RawNode};
+use graphloop_driver::{Address, Driver, MemoryKind, NodeKind, RawGraph, RawNode};
 
 use crate::Result;
-use crate::program::{sinks, sorted};
+use crate::program::{moved, sinks, sorted, straddles};
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -19,6 +19,8 @@ pub(super) struct Survey {
     pub chunk: u64,
     /// The kernels, copies and fills.
     pub work: Vec<RawNode>,
+    /// The copies and fills.
+    moves: Vec<NodeKind>,
     pub sinks: Vec<RawNode>,
     /// Why its allocations cannot be made without running some of its work.
     pub obstacle: Option<&'static str>,
@@ -48,8 +50,10 @@ impl Survey {
                         None => survey.inherited.push(address),
                     }
                 }
-                NodeKind::Kernel(_) | NodeKind::Copy(_) | NodeKind::Fill(_) => {
-                    survey.work.push(node.raw)
+                NodeKind::Kernel(_) => survey.work.push(node.raw),
+                NodeKind::Copy(_) | NodeKind::Fill(_) => {
+                    survey.work.push(node.raw);
+                    survey.moves.push(node.kind);
                 }
                 NodeKind::Empty => {}
                 NodeKind::Host => obstacle = Some("its segment has a host callback"),
@@ -64,5 +68,31 @@ impl Survey {
             survey.obstacle = survey.obstacle.or(obstacle);
         }
         Ok(survey)
+    }
+
+    /// Whether its copies and fills can be made once its memory is these allocations. One that
+    /// reaches across two of them must become a kernel, which takes a run of the device's own bytes.
+    pub fn can_move(
+        &self,
+        driver: &(dyn Driver + 'static),
+        fixed: &[Range<Address>],
+    ) -> Result<bool> {
+        let around = |at: Address| self.blocks.iter().filter(move |block| block.contains(&at));
+        let is_ours = |at| {
+            Result::Ok(around(at).next().is_some() || driver.memory_kind(at)? == MemoryKind::Device)
+        };
+        for (starts, bytes) in self.moves.iter().filter_map(|&kind| moved(kind)) {
+            let can = match bytes {
+                None => !starts.into_iter().flat_map(around).any(|block| straddles(block, fixed)),
+                Some(bytes) if starts.iter().any(|&at| straddles(&(at..at + bytes), fixed)) => {
+                    is_ours(starts[0])? && is_ours(starts[1])?
+                }
+                Some(_) => true,
+            };
+            if !can {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }

@@ -176,7 +176,8 @@ impl Recorder {
     fn take_segment(&self) -> Result<Recorded> {
         let device = self.stream.device();
         self.state.lock().segment = None;
-        let graph = Owned::new(device, device.driver().capture_end(self.stream.raw())?);
+        let ended = device.driver().capture_end(self.stream.raw());
+        let graph = Owned::new(device, ended.inspect_err(|_| self.fixer.lock().lose_track())?);
         let mut state = self.state.lock();
         self.seen_kernels.clear();
         let (kernels, allocations) =
@@ -201,6 +202,13 @@ impl Recorder {
         let ended = self.take_segment();
         if ended.as_ref().is_err_and(Error::is_of_stale_event) {
             self.warn_of_stale_event();
+        }
+        if let Ok(recorded) = &ended {
+            let fixed = self.fixer.lock().fix(recorded.graph.raw(), self.depth(), Purpose::Failure);
+            // The recording has its error already, and a second broken rule adds nothing.
+            if fixed.as_ref().is_err_and(|error| error.failure().is_some()) {
+                self.stream.device().note_background(fixed);
+            }
         }
         // A recording that failed or was abandoned may well be broken, or have a fork open.
         let expected = [Failure::CaptureInvalidated, Failure::CaptureUnjoined].map(Some);
