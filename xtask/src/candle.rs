@@ -48,8 +48,9 @@ pub fn kit(kit: &Kit) -> Result<()> {
         };
         let messages = build.read()?;
         kit.add_stripped(&messages.lines().find_map(program).context("cargo built nothing")?, to)?;
-        // Each holds all of candle's PTX, which would take the kit over its limit.
-        command("gzip").arg(kit.folder.join(to)).read()?;
     }
-    Ok(())
+    // Both hold all of candle and its PTX, which would take the kit over its limit.
+    let mut tar = command("tar");
+    tar.current_dir(&kit.folder).env("XZ_OPT", "--lzma2=preset=2,dict=32MiB");
+    tar.args(["--remove-files", "-cJf", "candle.tar.xz", "candle"]).run()
 }
