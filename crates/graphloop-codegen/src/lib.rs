@@ -99,6 +99,15 @@ pub struct Layout {
     pub threads: u32,
     /// Each block computes its own copy of a tensor with up to this many elements.
     pub replicated: u32,
+    /// A few rows times a wide matrix is spread by columns, and by up to this many groups of rows.
+    pub row_groups: u32,
+}
+
+impl Layout {
+    /// With one group of rows.
+    pub fn new(blocks: u32, threads: u32, replicated: u32) -> Self {
+        Self { blocks, threads, replicated, row_groups: 1 }
+    }
 }
 
 /// Where a kernel's blocks wait for each other.

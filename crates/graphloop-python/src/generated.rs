@@ -29,7 +29,7 @@ impl Generated {
         text: &str,
         device: (u32, u32, u32, u32, bool),
         pause_cycles: Option<u32>,
-        layout: Option<(u32, u32, u32)>,
+        layout: Option<(u32, u32, u32, u32)>,
         lanes: Option<(u32, Vec<u64>)>,
         is_ordinary: bool,
     ) -> PyResult<Self> {
@@ -37,8 +37,12 @@ impl Generated {
         (limits.cluster, limits.double_cost, limits.has_tensor_cores) =
             (device.2, device.3, device.4);
         limits.pause_cycles = pause_cycles.unwrap_or(limits.pause_cycles);
-        limits.layout =
-            layout.map(|(blocks, threads, replicated)| Layout { blocks, threads, replicated });
+        limits.layout = layout.map(|(blocks, threads, replicated, row_groups)| Layout {
+            blocks,
+            threads,
+            replicated,
+            row_groups,
+        });
         let kernel = py.detach(|| match lanes {
             Some((count, strides)) => {
                 graphloop_codegen::generate_lanes(text, &limits, &Lanes { count, strides })

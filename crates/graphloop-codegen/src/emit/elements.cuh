@@ -93,10 +93,10 @@ FN i64 philox(u64 seed, u64 counter, u64 subsequence, bool high) {
     return high ? u64(d) << 32 | c : u64(b) << 32 | a;
 }
 
-FN int subscript(i64 value, int bound, bool wraps) {
+FN int subscript(i64 value, int bound, bool wraps, bool& is_bad) {
     if (wraps && value < 0) value += bound;
-    if (u64(value) < u64(bound)) return value;
-    return bad_subscript(), 0;
+    is_bad |= u64(value) >= u64(bound);
+    return u64(value) < u64(bound) ? value : 0;
 }
 
 template <int bytes> struct Word { typedef u32 Type; typedef i32 Signed; };

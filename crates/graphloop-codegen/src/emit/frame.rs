@@ -64,6 +64,7 @@ fn declare(text: &mut Text, plan: &Plan, body: &Body) {
             text.line(format!("{} m{number}[{}] = {{}};", buffer.dtype.name(), buffer.elements()));
         }
     }
+    text.line("bool is_bad = false;");
     body.state.iter().for_each(|(dtype, name)| text.line(format!("{dtype} {name} = 0;")));
     (0..body.counts.len()).for_each(|n| text.line(format!("u32 count{n} = 0;")));
 }

@@ -7,6 +7,7 @@
 mod frame;
 mod launches;
 mod outline;
+mod reduction;
 mod stage;
 
 use crate::plan::{self, Holder, Home, Plan, Reach, Step};
@@ -167,11 +168,10 @@ impl Emitter<'_> {
         if pauses {
             text.line(format!("if (resume == {number}) {{ {}resume = 0; }}", each("restore")));
         }
-        text.open("for (;;)");
+        // Tested where it is computed, a test that carries a NaN costs no more than a bool.
+        text.open(format!("for (bool goes_on = r{test} > 0;; goes_on = r{test} > 0)"));
         text.open(if has_inner { "if (!resume)" } else { "" });
-        text.line(format!(
-            "if (!(r{test} > 0)) {{ if (r{test} != r{test}) {stops} |= 4; break; }}"
-        ));
+        text.line(format!("if (!goes_on) {{ if (r{test} != r{test}) {stops} |= 4; break; }}"));
         if let Some(limit) = limit {
             text.line(format!("if (passes{number} == {limit}ull) {{ {stops} |= 1; break; }}"));
         }

@@ -1,14 +1,15 @@
 //! The C++ of one stage. Line `n` of it defines `vn`, and any index variable `kn`.
 
 use super::Text;
-use crate::ir::{Combine, Dtype, Index};
+use super::reduction::Reduction;
+use crate::ir::{Dtype, Index};
 use crate::plan::tiles::{COLUMN, TERM, Tiling};
 use crate::plan::*;
 
 /// Loops are unrolled up to about this many instructions.
-const UNROLLED: i64 = 160;
+pub const UNROLLED: i64 = 160;
 /// A serial loop up to this long is unrolled in any case, so that its arrays can be registers.
-const IN_REGISTERS: i64 = 32;
+pub const IN_REGISTERS: i64 = 32;
 /// How many loads a thread makes ahead, for a batch of rounds.
 const MOST_FETCHED: usize = 16;
 
@@ -56,7 +57,7 @@ fn element(touch: &Touch, stage: &Stage, plan: &Plan, writes: bool) -> String {
     format!("(({dtype}*)({base}{half}))[{offset}]")
 }
 
-fn weight(lines: &[(Dtype, Line)]) -> i64 {
+pub fn weight(lines: &[(Dtype, Line)]) -> i64 {
     let each = lines.iter().map(|(_, line)| match line {
         Line::Map(map, _) => map.cost.into(),
         Line::Reduce(_) => UNROLLED / 2,
@@ -65,64 +66,9 @@ fn weight(lines: &[(Dtype, Line)]) -> i64 {
     each.sum::<i64>().max(1)
 }
 
-fn open_reduction(
-    text: &mut Text,
-    stage: &Stage,
-    number: usize,
-    reduction: &Loop,
-    is_serial: bool,
-) {
-    let Loop { combine, extent, end, first, lanes, step } = reduction;
-    let (dtype, trips) = (stage.line(number).0.name(), ceil_div(*extent, *step));
-    text.line(format!("{dtype} v{number} = {}<{dtype}>();", combine.identity()));
-    let rest = &stage.lines[number + 1 - FIRST_LINE..];
-    let length = rest
-        .iter()
-        .position(|(_, line)| matches!(line, Line::Accumulate { opened, .. } if *opened == number));
-    let fitting = (UNROLLED / weight(&rest[..length.unwrap_or(0)])).max(1);
-    text.line(format!(
-        "UNROLL({})",
-        if trips <= fitting || (is_serial && trips <= IN_REGISTERS) {
-            trips
-        } else {
-            1 << fitting.ilog2()
-        }
-    ));
-    text.open(format!("for (int t{number} = 0; t{number} < {trips}; t{number}++)"));
-    text.line(format!(
-        "const int k{number} = t{number} * {step} + {first} + (thread & {});",
-        lanes - 1
-    ));
-    let mut bounds = Vec::new();
-    bounds.extend((trips * step > *extent).then(|| format!("k{number} < {extent}")));
-    bounds.extend((end.range().0 < *extent).then(|| format!("k{number} < {end}")));
-    text.open(if bounds.is_empty() {
-        String::new()
-    } else {
-        format!("if ({})", bounds.join(" && "))
-    });
-}
-
-fn close_reduction(text: &mut Text, stage: &Stage, opened: usize, value: usize) {
-    let (dtype, Line::Reduce(Loop { combine, lanes, .. })) = stage.line(opened) else { return };
-    let function = combine.function();
-    match &stage.line(value).1 {
-        Line::Map(map, factors)
-            if map.name == "mul" && *combine == Combine::Sum && dtype.is_float() =>
-        {
-            text.line(format!("v{opened} = fused(v{}, v{}, v{opened});", factors[0], factors[1]));
-        }
-        _ => text.line(format!("v{opened} = {function}(v{opened}, v{value});")),
-    }
-    text.close();
-    text.close();
-    for distance in (0..lanes.ilog2()).rev().map(|round| 1 << round) {
-        text.line(format!("v{opened} = {function}(v{opened}, exchange(v{opened}, {distance}));"));
-    }
-}
-
 /// The loads at the lines `fetched` have been made.
 fn lines(text: &mut Text, stage: &Stage, plan: &Plan, fetched: &[usize]) {
+    let reduction = |number| Reduction::at(stage, number, plan.is_serial());
     for (number, (dtype, line)) in (FIRST_LINE..).zip(&stage.lines) {
         let value = match line {
             Line::Constant(bits) => constant(*dtype, *bits),
@@ -138,15 +84,17 @@ fn lines(text: &mut Text, stage: &Stage, plan: &Plan, fetched: &[usize]) {
                 })
             }
             Line::Subscript { value, bound, wraps } => {
-                text.line(format!("const int k{number} = subscript(v{value}, {bound}, {wraps});"));
+                text.line(format!(
+                    "const int k{number} = subscript(v{value}, {bound}, {wraps}, is_bad);"
+                ));
                 continue;
             }
-            Line::Reduce(reduction) => {
-                open_reduction(text, stage, number, reduction, plan.is_serial());
+            Line::Reduce(_) => {
+                reduction(number).inspect(|reduction| reduction.open(text));
                 continue;
             }
             Line::Accumulate { opened, value } => {
-                close_reduction(text, stage, *opened, *value);
+                reduction(*opened).inspect(|reduction| reduction.close(text, *value));
                 continue;
             }
         };
@@ -154,8 +102,8 @@ fn lines(text: &mut Text, stage: &Stage, plan: &Plan, fetched: &[usize]) {
     }
 }
 
-fn store(stage: &Stage, plan: &Plan) -> String {
-    let (target, value) = (element(&stage.store, stage, plan, true), "made[round]");
+fn store(stage: &Stage, plan: &Plan, target: &str) -> String {
+    let value = "made[round]";
     match stage.write {
         Write::Whole | Write::Scatter { combine: None, .. } => format!("{target} = {value};"),
         Write::Scatter { combine: Some(combine), is_unique } if is_unique || plan.is_serial() => {
@@ -216,7 +164,8 @@ pub fn emit(text: &mut Text, stage: &Stage, plan: &Plan, taken: &mut i64) {
             if may_differ { "of_first_lane" } else { "" },
             stage.result
         ));
-        return text.close();
+        text.close();
+        return check_subscripts(text, stage);
     }
     let chunk = stage.per_block();
     let is_even =
@@ -230,8 +179,20 @@ pub fn emit(text: &mut Text, stage: &Stage, plan: &Plan, taken: &mut i64) {
         Some(tiling) => tiled(text, stage, tiling, plan, &count),
         None => rounds(text, stage, plan, &count, taken),
     }
+    check_subscripts(text, stage);
     if plan.buffers[target].is_doubled {
         text.line(format!("half{target} = {} - half{target};", plan.buffers[target].half_bytes()));
+    }
+}
+
+fn has_subscripts(stage: &Stage) -> bool {
+    stage.lines.iter().any(|(_, line)| matches!(line, Line::Subscript { .. }))
+}
+
+/// Afterwards, since a branch at each subscript would keep the loads from overlapping.
+fn check_subscripts(text: &mut Text, stage: &Stage) {
+    if has_subscripts(stage) {
+        text.line("if (is_bad) bad_subscript();");
     }
 }
 
@@ -242,16 +203,17 @@ fn rounds(text: &mut Text, stage: &Stage, plan: &Plan, count: &str, taken: &mut 
     // The compiler moves no load above a store or a branch. So a batch of rounds begins with its loads
     // from global memory, which are then under way together, and ends with its stores.
     let is_whole = stage.write == Write::Whole;
-    let fetches = is_whole && lanes == 1 && rounds > 1 && !plan.is_serial();
+    let fetches = lanes == 1 && rounds > 1 && !plan.is_serial();
     let fetched = if fetches { early_loads(stage, plan) } else { Vec::new() };
     let batch = match fetched.len() {
-        0 if is_whole => (UNROLLED / weight(&stage.lines)).clamp(1, 4),
+        0 if is_whole || fetches => (UNROLLED / weight(&stage.lines)).clamp(1, 4),
         0 => 1,
         loads => {
             (4 * UNROLLED / weight(&stage.lines)).clamp(1, (MOST_FETCHED / loads).min(8) as i64)
         }
     };
     let batch = ceil_div(rounds, ceil_div(rounds, batch));
+    let fetched = if batch > 1 { fetched } else { Vec::new() };
     let (dtype, each) = (register_type(plan.buffers[target].dtype), threads / lanes);
     // No element of a stage with lanes has to fall to any one thread.
     *taken += if lanes > 1 && rounds == 1 { ceil_div(chunk * lanes, WARP) * WARP } else { 0 };
@@ -272,25 +234,45 @@ fn rounds(text: &mut Text, stage: &Stage, plan: &Plan, count: &str, taken: &mut 
     text.open(format!("for (int first = 0; first < {rounds}; first += {batch})"));
     text.line(format!("const int count = {count};"));
     text.line(format!("{dtype} made[{batch}];"));
+    if !is_whole {
+        text.line(format!("{}* places[{batch}];", plan.buffers[target].dtype.name()));
+    }
+    // Loads overlap best without a test for each, so spare rounds repeat the thread's first element.
+    let repeats = lanes == 1 && batch > 1 && (has_subscripts(stage) || !fetched.is_empty());
+    let repeated = "const int k1 = own < count ? own : least;";
+    if repeats {
+        text.line(format!("const int least = first * {each} + {thread};"));
+        text.line("if (least >= count) break;");
+    }
     for number in &fetched {
         let (dtype, Line::Load(load)) = stage.line(*number) else { continue };
         text.line(format!("{} fetched{number}[{batch}];", dtype.name()));
         open_batch(text);
         let load = element(&stage.loads[*load], stage, plan, false);
-        text.line(format!("if (const int k1 = own; own < count) fetched{number}[round] = {load};"));
+        text.line(format!("{repeated} fetched{number}[round] = {load};"));
         text.close();
     }
     open_batch(text);
-    // A warp exchanges values as a whole, so its spare lanes repeat the last element.
-    let leader = if lanes == 1 { "own".into() } else { format!("(own & -{})", WARP / lanes) };
-    text.open(format!("if ({leader} < count)"));
-    text.line(if lanes == 1 {
-        "const int k1 = own;"
+    if lanes > 1 {
+        // A warp exchanges values as a whole, so its spare lanes repeat the last element.
+        text.open(format!("if ((own & -{}) < count)", WARP / lanes));
+        text.line("const int k1 = minimum(own, count - 1);");
+    } else if repeats && has_subscripts(stage) {
+        text.open("");
+        text.line(repeated);
     } else {
-        "const int k1 = minimum(own, count - 1);"
-    });
+        text.open("if (own < count)");
+        text.line("const int k1 = own;");
+    }
     lines(text, stage, plan, &fetched);
     text.line(format!("made[round] = v{};", stage.result));
+    let mut place = element(&stage.store, stage, plan, true);
+    if !is_whole {
+        text.line(format!(
+            "places[round] = &{};",
+            std::mem::replace(&mut place, "*places[round]".into())
+        ));
+    }
     if batch > 1 {
         text.close();
         text.close();
@@ -298,6 +280,10 @@ fn rounds(text: &mut Text, stage: &Stage, plan: &Plan, count: &str, taken: &mut 
         text.open("");
         text.line("const int k1 = own;");
     }
-    text.line(format!("if (own < count && !(thread & {})) {}", lanes - 1, store(stage, plan)));
+    text.line(format!(
+        "if (own < count && !(thread & {})) {}",
+        lanes - 1,
+        store(stage, plan, &place)
+    ));
     (0..3).for_each(|_| text.close());
 }

@@ -83,6 +83,25 @@ impl Index {
         })
     }
 
+    /// The terms that have this variable and no other.
+    pub fn part_of(&self, number: usize) -> Self {
+        let is_own = |(atom, _): &&(Atom, i64)| match atom {
+            Atom::Var(own, _) => *own == number,
+            Atom::Div(of, _) | Atom::Mod(of, _) | Atom::Clamp(of, ..) => {
+                of.part_of(number).terms == of.terms
+            }
+        };
+        Self { terms: self.terms.iter().filter(is_own).cloned().collect(), constant: 0 }
+    }
+
+    /// What it keeps from 0 to below `extent`, or else itself.
+    pub fn unclamped(&self, extent: i64) -> &Self {
+        match (&self.terms[..], self.constant) {
+            ([(Atom::Clamp(of, 0, high), 1)], 0) if *high == extent - 1 => of,
+            _ => self,
+        }
+    }
+
     /// About how many instructions it takes.
     pub fn cost(&self) -> f64 {
         let of_atom = |(atom, _): &(Atom, i64)| match atom {

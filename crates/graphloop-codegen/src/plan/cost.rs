@@ -25,14 +25,21 @@ const RELEASE: f64 = 600.0;
 const GRID_BARRIER: f64 = 1400.0;
 /// From the end of one kernel of a graph to the end of the next, if that has next to no work.
 const LAUNCH: f64 = 2400.0;
-/// How many times fewer instructions a library's product takes than a plain one, and the same for
+/// The multiply-adds that a processor makes in a cycle of a library's product, and the same for
 /// 16-bit floats, which tensor cores take.
-const TILING: f64 = 4.0;
-const TENSOR_CORES: f64 = 64.0;
+const PRODUCTS: f64 = 64.0;
+const TENSOR_CORES: f64 = 1024.0;
+/// How many times fewer instructions a tuned reduction takes than a plain one.
+const TUNING: f64 = 1.5;
+/// A loop of separate kernels takes about this many times as long as its kernels could at best.
+const OVERHEAD: f64 = 1.6;
+/// The L2 cache's bytes for each processor. Past that, a kernel that goes over all its elements
+/// stage by stage reads them again from memory, where separate kernels have them in a cache.
+const CACHE: i64 = 256 << 10;
+const STREAMING: f64 = 0.9;
+const MEMORY_LOAD: f64 = 800.0;
 /// The threads that a processor holds, at the registers that a generated kernel tends to have.
 const RESIDENT: u32 = 1536;
-/// The same for any other tuned reduction.
-const TUNING: f64 = 1.5;
 
 /// About how often a block makes a load or a store that is inside this many loops.
 pub fn weight(stage: &Stage, touch: &Touch, depth: i32) -> f64 {
@@ -72,6 +79,11 @@ fn per_element(stage: &Stage, plan: &Plan, device: &Device) -> (f64, f64) {
                     _ if plan.is_serial() && buffer.elements() <= WARP => continue,
                     Home::Shared(_) if load.reach == Reach::Grid => CLUSTER_LOAD,
                     Home::Shared(_) => SHARED_LOAD,
+                    _ if load.times > 1
+                        && buffer.bytes() > CACHE * i64::from(device.processors) =>
+                    {
+                        MEMORY_LOAD
+                    }
                     _ => GLOBAL_LOAD,
                 };
                 *slowest = wait.max(*slowest);
@@ -164,13 +176,19 @@ fn separate_cycles(stage: &Stage, plan: &Plan, device: &Device) -> f64 {
     // Libraries tile only a product whose result has enough rows and columns to keep them busy.
     let is_tiled = stage.elements > GRAIN
         && matches!(shape[..], [.., rows, columns] if rows.min(columns) >= 8);
-    let gain = match (reduces, is_tiled, has_halves) {
-        (false, ..) => 1.0,
-        (_, false, _) => TUNING,
-        (_, _, false) => TILING,
-        _ => TENSOR_CORES,
+    let is_product = |line: &Line| matches!(line, Line::Accumulate { value, .. } if matches!(&stage.line(*value).1, Line::Map(map, _) if map.name == "mul"));
+    let issue = if is_tiled && stage.lines.iter().any(|(_, line)| is_product(line)) {
+        let rate = match plan.buffers[stage.store.buffer].dtype {
+            _ if has_halves => TENSOR_CORES,
+            Dtype::F64 => PRODUCTS * 2.0 / f64::from(device.double_cost),
+            _ => PRODUCTS,
+        };
+        (stage.elements * stage.loads.iter().map(|load| load.times).sum::<i64>()) as f64
+            / 2.0
+            / rate
+    } else {
+        instructions / WARP as f64 / ISSUE / if reduces { TUNING } else { 1.0 }
     };
-    let issue = instructions / WARP as f64 / ISSUE / gain;
     let bytes = stage.touches().map(|touch| {
         let buffer = &plan.buffers[touch.buffer];
         (touch.times * stage.elements).min(elements(&buffer.shape)) * buffer.dtype.bytes()
@@ -245,10 +263,22 @@ pub fn cycles(plan: &Plan, device: &Device) -> f64 {
 
 /// As separate kernels. The plan is for one warp, so that no reduction of it is split.
 pub fn separately(plan: &Plan, device: &Device) -> f64 {
-    LAUNCH
+    let at_best = LAUNCH
         + total(&plan.steps, PASSES, &|step| match step {
             Step::Stage(stage) => separate_cycles(stage, plan, device),
             Step::While { .. } | Step::If { .. } => LAUNCH,
             Step::Barrier(_) => 0.0,
-        })
+        });
+    let mut touched = vec![0; plan.buffers.len()];
+    for (stage, _) in plan.stages().into_iter().filter(|(_, depth)| *depth > 0) {
+        for Touch { buffer, times, .. } in stage.touches() {
+            let bytes = times * stage.elements * plan.buffers[*buffer].dtype.bytes();
+            touched[*buffer] = bytes.min(plan.buffers[*buffer].bytes()).max(touched[*buffer]);
+        }
+    }
+    match touched.iter().sum::<i64>() {
+        _ if device.is_ordinary => at_best,
+        bytes if bytes > CACHE * i64::from(device.processors) => STREAMING * at_best,
+        _ => OVERHEAD * at_best,
+    }
 }

@@ -76,16 +76,24 @@ struct Usage {
     is_written_in_loop: bool,
 }
 
-fn pad(plan: &mut Plan, usage: &[Usage]) {
+fn choose_strides(plan: &mut Plan, usage: &[Usage], device: &Device) {
     let mut loads = vec![Vec::new(); plan.buffers.len()];
     for (stage, depth) in stages(&plan.steps) {
-        for load in stage.loads.iter().filter(|load| load.times > 1) {
+        for load in &stage.loads {
             loads[load.buffer].push((stage, load, cost::weight(stage, load, depth)));
         }
     }
-    for ((buffer, usage), loads) in plan.buffers.iter_mut().zip(usage).zip(loads) {
-        if buffer.home == Home::Nowhere && !usage.crosses_blocks && !loads.is_empty() {
-            banks::pad(buffer, &loads);
+    for ((buffer, usage), mut loads) in plan.buffers.iter_mut().zip(usage).zip(loads) {
+        if buffer.home != Home::Nowhere {
+            continue;
+        }
+        if !usage.crosses_blocks {
+            loads.retain(|(_, load, _)| load.times > 1);
+            if !loads.is_empty() {
+                banks::pad(buffer, &loads);
+            }
+        } else if plan.layout.blocks > device.cluster && !usage.is_scattered {
+            banks::orient(buffer, &loads);
         }
     }
 }
@@ -117,7 +125,7 @@ pub fn assign(plan: &mut Plan, device: &Device) {
             buffer.lifetime.as_ref().is_some_and(|life| launches(life).count() > 1);
     }
     if !plan.is_serial() {
-        pad(plan, &usage);
+        choose_strides(plan, &usage, device);
     }
     let needs_home = |buffer: &Buffer| {
         buffer.home == Home::Nowhere && buffer.holder != Holder::Thread && buffer.lifetime.is_some()

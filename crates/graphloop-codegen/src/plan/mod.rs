@@ -46,7 +46,7 @@ pub fn best_of_lanes(program: &Program, device: &Device, lanes: u32) -> Result<P
     check_size(program)?;
     let sizes = device.layout.map_or(vec![1, 32, 128, 512], |layout| vec![layout.threads]);
     let plans = sizes.into_iter().map(|threads| {
-        let plan = plan(program, Layout { blocks: 1, threads, replicated: 0 }, device)?;
+        let plan = plan(program, Layout::new(1, threads, 0), device)?;
         let spills = plan.is_serial() && plan.shared_bytes + plan.global_bytes > MAX_THREAD_BYTES;
         // A block for each lane must gain clearly, since it loses more where the estimate is off.
         let margin = if spills {
@@ -68,17 +68,23 @@ pub fn best(program: &Program, device: &Device) -> Result<Plan, Error> {
     let best = device
         .layout
         .map_or_else(|| search(program, device), |layout| plan(program, layout, device))?;
-    let unsplit = plan(program, Layout { blocks: 1, threads: WARP as u32, replicated: 0 }, device)?;
+    let unsplit = plan(program, Layout::new(1, WARP as u32, 0), device)?;
     Ok(Plan { separate_cycles: cost::separately(&unsplit, device), ..best })
 }
 
 fn search(program: &Program, device: &Device) -> Result<Plan, Error> {
     // The size of the grid matters most, so it is settled before that of the blocks.
-    let mut best = plan(program, Layout { blocks: 1, threads: 512, replicated: 0 }, device)?;
+    let mut best = plan(program, Layout::new(1, 512, 0), device)?;
     let grids = [8, 16, 32, 64].into_iter().filter(|blocks| *blocks < device.processors);
     for blocks in grids.chain([device.processors]) {
         for replicated in [1, 128, 1024, 4096] {
-            keep_better(&mut best, program, Layout { blocks, threads: 512, replicated }, device);
+            keep_better(&mut best, program, Layout::new(blocks, 512, replicated), device);
+        }
+    }
+    if split::has_wide_product(program, device.processors) {
+        for row_groups in [2, 4, 8, 16, 32, 64] {
+            let layout = Layout { row_groups, ..Layout::new(device.processors, 512, 128) };
+            keep_better(&mut best, program, layout, device);
         }
     }
     for threads in [256, 128, 1024] {
@@ -90,7 +96,7 @@ fn search(program: &Program, device: &Device) -> Result<Plan, Error> {
     let largest = best.stages().iter().map(|(stage, _)| stage.elements).max().unwrap_or(0);
     let (mut blocks, least) = (4 * device.processors, best.cycles);
     while device.is_ordinary && i64::from(blocks) * GRAIN <= largest {
-        let rival = plan(program, Layout { blocks, threads: 256, replicated: 1 }, device);
+        let rival = plan(program, Layout::new(blocks, 256, 1), device);
         best =
             rival.ok().filter(|rival| rival.cycles < 1.1 * least.min(best.cycles)).unwrap_or(best);
         blocks *= 2;

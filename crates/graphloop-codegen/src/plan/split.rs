@@ -32,6 +32,20 @@ fn view(source: Value, index: &[&[Index]]) -> Op {
     Op::View(source, Access { index: index.concat(), subscripts: Vec::new() })
 }
 
+/// Whether a value is like a few rows times a wide matrix.
+fn is_wide(program: &Program, value: Value, blocks: u32) -> bool {
+    let (node, grid) = (&program.nodes[value], i64::from(blocks));
+    let (&[rows, columns], &[extent]) = (&node.shape[..], program.reduced(node)) else {
+        return false;
+    };
+    let is_flat = rows > 1 && 2 * rows <= grid && 2 * columns > grid;
+    is_flat && columns * extent > 4 * GRAIN && extent < 8 * rows * columns
+}
+
+pub fn has_wide_product(program: &Program, blocks: u32) -> bool {
+    (0..program.nodes.len()).any(|value| is_wide(program, value, blocks))
+}
+
 impl Splitter<'_> {
     fn items(&mut self, items: &mut Vec<Item>) {
         for mut item in std::mem::take(items) {
@@ -58,10 +72,11 @@ impl Splitter<'_> {
     fn reshaped(&mut self, value: Value) -> Option<Op> {
         let (shape, blocks) = (&self.original.nodes[value].shape, i64::from(self.layout.blocks));
         if !tiles::suits(self.original, value, self.layout, self.device) {
-            return self
-                .is_wide(value)
-                .then(|| self.by_columns(value))
-                .or_else(|| self.in_parts(value));
+            return match is_wide(self.original, value, self.layout.blocks) {
+                true if self.layout.row_groups > 1 => self.by_rectangles(value),
+                true => Some(self.by_columns(value)),
+                false => self.in_parts(value),
+            };
         }
         // Each block reads all of the smaller factor.
         let op = (shape[0] < shape[1]).then(|| self.by_columns(value));
@@ -69,16 +84,6 @@ impl Splitter<'_> {
         let shape = &self.program.nodes[product].shape;
         self.pinned.insert(product, ceil_div(shape[0], blocks) * shape[1]);
         op
-    }
-
-    /// Whether it is like a few rows times a wide matrix.
-    fn is_wide(&self, value: Value) -> bool {
-        let (node, grid) = (&self.original.nodes[value], i64::from(self.layout.blocks));
-        let (&[rows, columns], &[extent]) = (&node.shape[..], self.original.reduced(node)) else {
-            return false;
-        };
-        let is_flat = rows > 1 && 2 * rows <= grid && 2 * columns > grid;
-        is_flat && columns * extent > 4 * GRAIN && extent < 8 * rows * columns
     }
 
     /// For a matrix of sums. Each block then needs only its own columns of the second factor.
@@ -94,6 +99,30 @@ impl Splitter<'_> {
         let transposed = self.add(value, &[&[columns, rows]], Op::Reduce(combine, terms, None));
         self.pinned.insert(transposed, chunk(&[columns, rows], self.layout.blocks, 0.0));
         view(transposed, &[&[Index::var(1, columns), Index::var(0, rows)]])
+    }
+
+    /// The same, but each block needs only some of the rows too.
+    fn by_rectangles(&mut self, value: Value) -> Option<Op> {
+        let (node, layout) = (&self.original.nodes[value], self.layout);
+        let (&Op::Reduce(combine, source, _), &[rows, columns], &[extent]) =
+            (&node.op, &node.shape[..], self.original.reduced(node))
+        else {
+            return None;
+        };
+        let height = ceil_div(rows, layout.row_groups.min(layout.blocks).into());
+        let down = ceil_div(rows, height);
+        let width = ceil_div(columns, i64::from(layout.blocks) / down);
+        let shape = [down, ceil_div(columns, width), height, width];
+        let own = Index::identity(&shape);
+        let row = own[2].clone().plus(&own[0], height).clamp_to(0, rows - 1);
+        let column = own[3].clone().plus(&own[1], width).clamp_to(0, columns - 1);
+        let terms = view(source, &[&[row, column, Index::var(4, extent)]]);
+        let terms = self.add(value, &[&shape, &[extent]], terms);
+        let rectangles = self.add(value, &[&shape], Op::Reduce(combine, terms, None));
+        self.pinned.insert(rectangles, height * width);
+        let (row, column) =
+            (Index::var(0, rows).div_mod(height), Index::var(1, columns).div_mod(width));
+        Some(view(rectangles, &[&[row.0, column.0, row.1, column.1]]))
     }
 
     /// Whether the terms look like the rows of a tensor, rather than columns or those of a product.

@@ -28,7 +28,7 @@ pub struct Tiling {
 /// Whether a value is a product of two matrices that the tensor cores can make.
 pub fn suits(program: &Program, value: Value, layout: Layout, device: &Device) -> bool {
     let node = &program.nodes[value];
-    let (&Op::Reduce(Combine::Sum, terms, None), &[(2..), (2..)], &[(SIDE..)]) =
+    let (&Op::Reduce(Combine::Sum, terms, None), &[rows, columns], &[(SIDE..)]) =
         (&node.op, &node.shape[..], program.reduced(node))
     else {
         return false;
@@ -40,7 +40,11 @@ pub fn suits(program: &Program, value: Value, layout: Layout, device: &Device) -
     let is_half = |factor: &Value| matches!(operands("cast", *factor), [own] if program.nodes[*own].dtype.is_half());
     let factors = operands("mul", terms);
     let has_room = layout.threads >= FEWEST_THREADS && device.shared_bytes >= 32 << 10;
-    device.has_tensor_cores && has_room && !factors.is_empty() && factors.iter().all(is_half)
+    device.has_tensor_cores
+        && has_room
+        && rows.max(columns) >= 8
+        && !factors.is_empty()
+        && factors.iter().all(is_half)
 }
 
 /// Gives a tiling to each stage that is nothing but such a product, by whole rows.

@@ -16,19 +16,22 @@ const SHARE_OF_MEMORY: i64 = 4;
 struct Window(usize, Vec<(Index, i64)>);
 
 impl Window {
-    fn of(load: &Touch, stage: &Stage, plan: &Plan) -> Self {
-        let block = block_in(stage, plan.layout.blocks);
+    /// With the load's place in it. It may reach past the buffer's edges, which it then repeats.
+    fn of(load: &Touch, plan: &Plan) -> (Self, Touch) {
         let sides =
             load.index.iter().zip(&plan.buffers[load.buffer].shape).map(|(index, &extent)| {
-                let moving = block.times(index.factor_of(BLOCK));
-                let (low, high) = index.clone().plus(&moving, -1).range();
+                let wide = index.unclamped(extent);
+                let moving = wide.part_of(BLOCK);
+                let (low, high) = wide.clone().plus(&moving, -1).range();
+                let start = moving.plus(&low.into(), 1);
                 // Loads that differ by a small shift, as a stencil's do, then share one window.
                 match high - low + 1 {
-                    length if 2 * length > extent => (0.into(), extent),
-                    length => (moving.plus(&low.into(), 1), length),
+                    length if 3 * length > 2 * extent => ((0.into(), extent), index.clone()),
+                    length => ((start.clone(), length), wide.clone().plus(&start, -1)),
                 }
             });
-        Self(load.buffer, sides.collect())
+        let (sides, index) = sides.unzip();
+        (Self(load.buffer, sides), Touch { index, reach: Reach::Block, ..*load })
     }
 
     fn buffer(&self, plan: &Plan) -> Buffer {
@@ -51,11 +54,6 @@ impl Window {
         plan.buffers.push(buffer);
         (Step::Stage(lower::copy(&plan.buffers, target, self.0, index, blocks)), target)
     }
-
-    fn redirect(&self, load: &Touch, buffer: usize) -> Touch {
-        let index = load.index.iter().zip(&self.1).map(|(at, side)| at.clone().plus(&side.0, -1));
-        Touch { buffer, index: index.collect(), reach: Reach::Block, times: load.times }
-    }
 }
 
 /// For what other blocks have computed, just before the stages that read it many times.
@@ -76,7 +74,7 @@ fn in_region(steps: &mut Vec<Step>, plan: &mut Plan, most_bytes: i64) {
                 if load.reach < Reach::Grid || plan.buffers[load.buffer].home != Home::Nowhere {
                     continue;
                 }
-                let window = Window::of(load, stage, plan);
+                let (window, inside) = Window::of(load, plan);
                 let buffer = window.buffer(plan);
                 let is_reread = load.times * stage.per_block() >= REUSE * elements(&buffer.shape);
                 if is_reread
@@ -89,7 +87,7 @@ fn in_region(steps: &mut Vec<Step>, plan: &mut Plan, most_bytes: i64) {
                     filled.insert(window.clone(), target);
                 }
                 if let Some(target) = filled.get(&window) {
-                    stage.loads[at] = window.redirect(load, *target);
+                    stage.loads[at] = Touch { buffer: *target, ..inside };
                 }
             }
         }
@@ -125,8 +123,8 @@ fn wanted(plan: &Plan, body: &[Step]) -> Vec<(Window, Buffer)> {
     for (stage, depth) in inside {
         for load in stage.loads.iter().filter(|load| !is_written[load.buffer]) {
             if !matches!(plan.buffers[load.buffer].home, Home::Nowhere | Home::Shared(_)) {
-                let window = Window::of(load, stage, plan);
-                let entry = (stage, window.redirect(load, 0), cost::weight(stage, load, depth));
+                let (window, inside) = Window::of(load, plan);
+                let entry = (stage, inside, cost::weight(stage, load, depth));
                 loads.entry(window).or_default().push(entry);
             }
         }
@@ -158,9 +156,9 @@ fn before_loop(plan: &mut Plan, body: &mut [Step], mut free: Range<i64>) -> Vec<
     each_step(body, &mut |step| {
         let Step::Stage(stage) = step else { return };
         for at in 0..stage.loads.len() {
-            let window = Window::of(&stage.loads[at], stage, plan);
+            let (window, inside) = Window::of(&stage.loads[at], plan);
             if let Some(target) = filled.get(&window) {
-                stage.loads[at] = window.redirect(&stage.loads[at], *target);
+                stage.loads[at] = Touch { buffer: *target, ..inside };
             }
         }
     });

@@ -18,7 +18,7 @@ fn device(seed: u64) -> Device {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut device = Device::new(5, [256, 8 << 10, 200 << 10][rng.usize(..3)]);
     let (blocks, threads) = ([1, 2, 3, 7][rng.usize(..4)], 32 << rng.u32(..3));
-    device.layout = Some(Layout { blocks, threads, replicated: [0, 50, 500][rng.usize(..3)] });
+    device.layout = Some(Layout::new(blocks, threads, [0, 50, 500][rng.usize(..3)]));
     device.cluster = [1, 8][rng.usize(..2)];
     device.pause_cycles = [1, 20_000, 1 << 30][rng.usize(..3)];
     device
@@ -105,7 +105,7 @@ fn each_lane_computes_what_the_program_means_for_its_own_inputs() {
     for seed in 0..12 {
         let (program, mut device) = (Program::new(seed), device(seed));
         let (threads, count) = [(1, 35), (32, 3)][seed as usize % 2];
-        device.layout = Some(Layout { blocks: 1, threads, replicated: 0 });
+        device.layout = Some(Layout::new(1, threads, 0));
         let lanes = Lanes { count, strides: program.sizes().map(|size| size as u64).collect() };
         let kernel = generate_lanes(&program.text, &device, &lanes).unwrap();
         let is_right = agrees(&program, &kernel, &kernel.source, seed, Some(count));

@@ -77,7 +77,7 @@ class Generated:
         text: str,
         device: tuple[int, int, int, int, bool],
         pause_cycles: int | None = None,
-        layout: tuple[int, int, int] | None = None,
+        layout: tuple[int, int, int, int] | None = None,
         lanes: tuple[int, list[int]] | None = None,
         is_ordinary: bool = False,
     ) -> Generated: ...

@@ -1,7 +1,11 @@
 """`gl.jit` with generated kernels. A GPU uses them by default, and the CPU imitates them."""
 
 import functools
+import os
+import subprocess
+import sys
 import time
+from unittest import mock
 
 import pytest
 
@@ -12,11 +16,12 @@ from jit_support import DEVICES, assert_same, check, define, on_gpu, seeds, stri
 
 import graphloop as gl  # noqa: E402
 from graphloop._jit.backend.generated import compilers, kernel  # noqa: E402
+from graphloop._jit.backend.parts import parts_of  # noqa: E402
 from graphloop.bench import jit_programs, textbook_programs  # noqa: E402
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
-# Blocks, threads, and the size up to which each block computes all of a tensor.
-LAYOUTS = {"chosen": None, "block": (1, 64, 0), "cluster": (3, 32, 16), "grid": (9, 32, 1)}
+# Blocks, threads, the size up to which each block computes all of a tensor, and groups of rows.
+LAYOUTS = {"chosen": None, "block": (1, 64, 0, 1), "cluster": (3, 32, 16, 1), "grid": (9, 32, 1, 2)}
 
 
 @pytest.fixture(params=DEVICES)
@@ -88,6 +93,26 @@ def test_random_loops_over_matrices_give_eagers_bits(device, layout, seed, reque
         ours, theirs = arguments(), arguments()
         assert_same(jitted(*ours), function(*theirs))
         assert_same(ours, theirs, "the arguments")
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_ordinary_kernels_in_random_loops_give_eagers_bits(device, layout, seed, request):
+    own = list(LAYOUTS).index(request.node.callspec.params["layout"])
+    program = ArrayProgram(100 + seed * len(LAYOUTS) + own, SMALL, statements=5)
+    print(program.text, program.size, program.dtype)
+    jitted = strictly(function := define(program.text), lowering="native")
+    for arguments in program.calls(device):
+        ours, theirs = arguments(), arguments()
+        assert_same(jitted(*ours), function(*theirs))
+        assert_same(ours, theirs, "the arguments")
+    assert not any(
+        part.is_fused for part in parts_of(jitted._latest.program.compiled.schedule.steps)
+    )
+
+
+def test_a_gpu_that_the_generator_cannot_serve_is_left_to_inductor(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: mock.Mock(major=6, minor=1))
+    assert not kernel.is_on(torch.device("cuda", 99))
 
 
 def test_a_kernel_reads_a_view_of_the_tensor_that_it_updates(device, monkeypatch):
@@ -287,7 +312,7 @@ def test_each_operator_rounds_to_16_bits(device, dtype):
 @pytest.mark.parametrize("lowering", ["auto", "native"])
 @pytest.mark.parametrize(
     ("rows", "terms", "columns", "dtype"),
-    [(3, 64, 40, torch.float16), (37, 45, 35, torch.bfloat16), (110, 40, 9, torch.float16)],
+    [(1, 64, 40, torch.float16), (37, 45, 35, torch.bfloat16), (110, 40, 9, torch.float16)],
 )
 def test_products_of_16_bits_take_the_tensor_cores(
     device, lowering, rows, terms, columns, dtype, monkeypatch
@@ -308,6 +333,17 @@ def test_products_of_16_bits_take_the_tensor_cores(
         function = functools.partial(layers, second=weights, count=torch.tensor(2, device=device))
         assert_same(strictly(function, lowering=lowering)(x, first), function(x, first))
     assert any("tiled_product<" in source.partition("fused_kernel(")[2] for source in sources)
+
+
+@pytest.mark.parametrize("rows", [3, 4])
+def test_a_few_rows_times_a_wide_matrix(device, layout, rows):
+    def recur(x, weights, count):
+        for _ in range(count):
+            x = (x @ weights).sign()
+        return x
+
+    x, weights = (torch.randint(-2, 3, (n, 101), device=device).float() for n in (rows, 101))
+    check_fused(recur, (x, weights, torch.tensor(3, device=device)), tolerance=None)
 
 
 def test_pythons_floats_are_not_contracted(device):
@@ -356,3 +392,24 @@ def test_a_long_compilation_shows_progress_on_a_terminal_alone(is_terminal, caps
     with compilers._showing_progress():
         time.sleep(0.5)
     assert ("compiling a kernel" in capsys.readouterr().err) == is_terminal
+
+
+IN_A_PROCESS = """
+import sys, torch, graphloop as gl
+from graphloop.bench.textbook_programs import gmm
+torch.manual_seed(0)
+points = torch.randn(301, 3).to(sys.argv[1])
+for lowering in ("auto", "native"):
+    print(gl.jit(gmm, lowering=lowering)(points + 5 * points.sign(), points[:2])[0].tolist())
+"""
+
+
+def test_a_second_process_compiles_nothing_and_gives_the_same_bits(device, tmp_path):
+    def run(seed):
+        names = os.environ | {"GRAPHLOOP_CACHE_DIR": str(tmp_path), "PYTHONHASHSEED": seed}
+        command = [sys.executable, "-c", IN_A_PROCESS, device]
+        printed = subprocess.run(command, env=names, stdout=subprocess.PIPE, check=True).stdout
+        return printed, {entry.name for entry in (tmp_path / "kernels").iterdir()}
+
+    first = run("1")
+    assert first[1] and run("2") == first

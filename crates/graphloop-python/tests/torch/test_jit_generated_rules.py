@@ -146,8 +146,8 @@ def lowered(text, function, args, kwargs, wanted):
     return tensors + [got for got, _ in pairs], pairs
 
 
-def run(text, tensors, device):
-    kernel = Kernel(text, device, layout=(2, 32, 8))
+def run(text, tensors, device, *, is_ordinary=False):
+    kernel = Kernel(text, device, layout=(2, 32, 8, 1), is_ordinary=is_ordinary)
     kernel.compile()
     if device.type == "cpu" and torch.version.cuda:
         compilers.for_gpu(kernel.code.source, (7, 5))
@@ -206,7 +206,7 @@ def test_rules_agree_with_pytorch(device, dtype, share):
             except NotCovered:
                 continue
             try:
-                Kernel(alone, place, layout=(1, 32, 0))
+                Kernel(alone, place, layout=(1, 32, 0, 1))
             except NotCovered as error:
                 # Only an operator that the generator lacks for this type may get so far.
                 assert " makes " in str(error), f"{function}{args}: {error}\n{alone}"
@@ -218,7 +218,12 @@ def test_rules_agree_with_pytorch(device, dtype, share):
     for start in range(0, len(cases), 60):
         text, batch = new_text(place), cases[start : start + 60]
         lowerings = [lowered(text, *case) for case in batch]
-        run(text, [tensor for own, _ in lowerings for tensor in own], place)
+        run(
+            text,
+            [tensor for own, _ in lowerings for tensor in own],
+            place,
+            is_ordinary=start % 120 > 0,
+        )
         for (*call, _), (_, pairs) in zip(batch, lowerings, strict=True):
             differences += [difference(*call, *pair) for pair in pairs]
     assert not (found := list(filter(None, differences))), "\n".join(found)

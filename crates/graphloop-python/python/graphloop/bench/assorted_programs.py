@@ -173,7 +173,8 @@ def data(name: str, scale: Scale = USUAL) -> list[Any]:
         return [normal(n := scale.of(400, 2), 3), normal(n, 3) / 4]
     if name == "burgers":
         places = np.arange(n := scale.of(5000), dtype="float32")
-        return [np.sin(places * np.float32(2 * np.pi / n)) + np.float32(0.5)]
+        # Slower waves on a finer ring take as many steps.
+        return [(np.sin(places * np.float32(2 * np.pi / n)) + 0.5) * np.float32(5000 / n)]
     if name == "components":
         return [uniform(n := scale.of(200, 2), n) < 0.55]
     n = scale.of(96, 2)

@@ -44,8 +44,12 @@ class Kernels:
             if [like.layout for like in types] != [b.type.layout for b in part.arguments]:
                 text = text_of(part, types, self._device)
                 planned = generated.Kernel(text, self._device, is_ordinary=True)
-            planned.compile()
         except NotCovered:
+            return None
+        try:
+            planned.compile()
+        except NotCovered as error:
+            _warn_of_failure(part, f"its kernel is {error}")
             return None
         return OrdinaryKernel(part, planned, self._device)
 
@@ -60,12 +64,16 @@ class Kernels:
         except Exception as error:
             first_line = str(error).strip().partition("\n")[0]
             cause = f"failed with {type(error).__name__}: {first_line}"
-        warn(
-            f"the work from this line on runs uncompiled, since Inductor {cause}",
-            "Its results are right. Pass compile=False if you need no compiler.",
-            part.ops[0].line,
-        )
+        _warn_of_failure(part, f"Inductor {cause}")
         return None
+
+
+def _warn_of_failure(part: Part, cause: str) -> None:
+    warn(
+        f"the work from this line on runs uncompiled, since {cause.splitlines()[0]}",
+        "Its results are right. Pass compile=False if you need no compiler.",
+        part.ops[0].line,
+    )
 
 
 def _comparison(part: Part, memory: Memory) -> Comparison | None:

@@ -54,7 +54,6 @@ class OrdinaryKernel:
         scratch = torch.empty(kernel.code.scratch_bytes, dtype=torch.uint8, device=device)
         with tally.lent_words(device) if self._draws else contextlib.nullcontext() as words:
             tensors = [*arguments, *results] if words is None else [*arguments, *results, words]
-            addresses = [tensor.data_ptr() for tensor in tensors]
-            for turn in range(kernel.code.launches):
-                kernel.enqueue([scratch.data_ptr(), 0, 0, turn, *addresses])
+            # It has neither counts nor pause words.
+            kernel.launch(scratch, scratch, tensors)
         return results

@@ -10,11 +10,9 @@ from torch import Tensor
 
 from ..._frameworks import streams
 from ..._frameworks.private import Private
+from ..ir import primitives
 from ..refusal import Line
 
-# Inductor's own, which pass by the dispatcher. They allocate on the current device.
-_allocate_on_cpu = Private("torch._C._dynamo.guards:_empty_strided_cpu")
-_allocate_on_gpu = Private("torch._C._dynamo.guards:_empty_strided_cuda")
 _current_gpu = Private("torch._C:_cuda_getDevice")
 
 Span: TypeAlias = tuple[int, int, int]
@@ -68,7 +66,7 @@ class Cloner:
             for b in buffers
         ]
         self._ordinal = device.index if device.type == "cuda" else None
-        self._allocate = (_allocate_on_cpu if self._ordinal is None else _allocate_on_gpu).get()
+        self._allocate = primitives.allocator(device)
 
     def clones(self, copy: Copy) -> list[Tensor]:
         can_allocate = self._ordinal is None or self._ordinal == _current_gpu.get()()

@@ -9,8 +9,6 @@ from .fused import Fused
 from .kernel import is_on, setting
 from .text import NotCovered
 
-GAIN = 0.8
-"""The estimates are rough, so a kernel must take at most this share of separate kernels' time."""
 LONGEST = 3e9
 """A kernel can pause only between passes. This estimate means about 50 ms for each."""
 APART = 20_000
@@ -92,7 +90,7 @@ class _Chooser:
         try:
             fused = Fused(run, outputs, self._device, self._limit)
             code = fused.kernel.code
-            if code.cycles > min(GAIN * code.separate_cycles, LONGEST) and setting() != "always":
+            if code.cycles > min(code.separate_cycles, LONGEST) and setting() != "always":
                 return None
             fused.kernel.compile()
         except NotCovered:

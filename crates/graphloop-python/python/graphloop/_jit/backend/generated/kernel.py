@@ -36,6 +36,10 @@ def setting() -> str:
 
 
 def is_on(device: torch.device) -> bool:
+    try:
+        limits_of(device)
+    except NotCovered:
+        return False
     return (chosen := setting()) == "always" or (chosen != "never" and device.type == "cuda")
 
 
@@ -123,8 +127,9 @@ class Kernel:
         self, scratch: torch.Tensor, words: torch.Tensor, tensors: Sequence[torch.Tensor]
     ) -> None:
         counts = words.data_ptr()
-        own = [scratch.data_ptr(), counts + 8 * self.code.counts, counts, 0]
-        self.enqueue([*own, *map(torch.Tensor.data_ptr, tensors)])
+        own = [scratch.data_ptr(), counts + 8 * self.code.counts, counts]
+        for turn in range(self.code.launches):
+            self.enqueue([*own, turn, *map(torch.Tensor.data_ptr, tensors)])
 
     def enqueue(self, arguments: list[int]) -> _native.Stream | None:
         """On PyTorch's current stream, which it returns. The host runs it at once."""
