@@ -646,6 +646,24 @@ def test_a_float_of_numpys_varies_with_its_own_arithmetic(x):
     assert jitted.recordings == 2
 
 
+def test_a_float_of_numpys_keeps_its_type_in_tensors_and_lists(x):
+    numpy = pytest.importorskip("numpy")
+
+    def function(x, rate):
+        sizes = []
+        while x.sum() > 1:
+            x = x / 2
+            sizes.append(numpy.sqrt(x.sum().item()))
+        made = torch.tensor(rate), torch.as_tensor(numpy.int32(3)), x.new_tensor(rate)
+        return *made, torch.tensor(sizes), sizes
+
+    jitted = gl.jit(function, compile=False, strict=True)
+    for rate in numpy.linspace(1, 2, 4):
+        assert_same(got := jitted(x, rate), function(x, rate), rtol=1e-12, atol=0)
+        assert type(got[-1][0]) is numpy.float64
+    assert jitted.recordings == 2
+
+
 def test_an_environment_variable_turns_it_off():
     script = """
 import os, sys, graphloop as gl

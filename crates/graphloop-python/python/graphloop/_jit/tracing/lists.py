@@ -194,7 +194,7 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     is_tensor = tail.layout[0] is torch.Tensor
     if name in ("tensor", "as_tensor") and (tail.layout[0] in number.DTYPES or is_tensor):
         kind = tail.layout[2] if is_tensor else number.DTYPES[tail.layout[0]]
-        is_default = kind is torch.float64 and not is_tensor
+        is_default = tail.layout == (float,)
         dtype = kwargs.get("dtype") or (torch.get_default_dtype() if is_default else kind)
         return _as_tensor(items).to(kwargs.get("device") or "cpu", dtype, copy=True)
     if name not in ("stack", "cat") or not is_tensor or "out" in kwargs:
@@ -229,7 +229,7 @@ def _plain(value: DeviceSized) -> Any:
 def summary(name: str, items: Any) -> DeviceNumber:
     """NumPy's `mean`, `sum`, `min`, `max` or `std` of a list of floats."""
     layout, (values, *_) = columns(items)
-    if layout != (float,):
+    if layout[0] is not float:
         number.refuse_number(f"NumPy's `{name}` of this list")
     error = Unforeseen(f"NumPy's `{name}` is given an empty list")
     if (is_empty := values.extent.length == 0) is not False:

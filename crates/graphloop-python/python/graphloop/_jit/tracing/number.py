@@ -129,6 +129,13 @@ def is_numpys(value: Any) -> bool:
     return value.is_numpys if isinstance(value, DeviceNumber) else numbers.is_numpys(value)
 
 
+def as_numpys(value: Any) -> Any:
+    """A float of either sort, as a `numpy.float64`."""
+    if isinstance(value, DeviceNumber):
+        return DeviceNumber(value.tensor, value.bounds, was_read=True, is_numpys=True)
+    return sys.modules["numpy"].float64(value)
+
+
 def given(tensor: torch.Tensor, kind: type) -> DeviceNumber:
     """A number from before the call."""
     return DeviceNumber(tensor, was_read=True, is_numpys=kind not in DTYPES)

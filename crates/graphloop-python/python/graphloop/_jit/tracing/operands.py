@@ -97,6 +97,8 @@ class Operands(TorchFunctionMode):
             args, kwargs = _numbers_for_tensors(name, args, kwargs)
         if len(args) == 2 and not kwargs:
             args = scalars.with_cpu_scalar(function, args)
+        if name in _FROM_LISTS and len(args) == 1 + (name == "new_tensor"):
+            args, kwargs = scalars.without_numpys(args, kwargs)
         if name in sparse.MAKERS:
             return sparse.make(sparse.MAKERS[name], *args, **kwargs)
         if any(map(sparse.is_sparse, args[:2])) and sparse.is_work(function):

@@ -1,7 +1,6 @@
 """What a call leaves behind, made anew after each launch: its result and its changes to state."""
 
 import copy
-import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -13,7 +12,7 @@ from ..state import atoms, classes, places
 from ..state.places import Place
 from . import messages, origins, tails, text, traced
 from .choice import UNSET, DeviceChoice
-from .number import DTYPES, DeviceNumber
+from .number import DTYPES, DeviceNumber, as_numpys
 from .sized import DeviceSized
 from .symbolic import Lost, Symbolic
 from .tails import DeviceTail, tail_of
@@ -152,7 +151,7 @@ class Results:
             self._tensors.pop(self._trace.tracer.value_of(value.tensor).root, None)
             self.fingerprint.append(is_left)
             if value.is_numpys and not is_left:
-                return lambda launch: sys.modules["numpy"].float64(tensor(launch).item())
+                return lambda launch: as_numpys(tensor(launch).item())
             return tensor if is_left else lambda launch: tensor(launch).item()
         if (plain := atoms.atom(value)) is not None:
             self.fingerprint.append(plain)

@@ -1,6 +1,7 @@
 """PyTorch's operations on a number of the device's, with the types and bits of a Python one."""
 
 import operator
+import sys
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ import torch
 from .. import trees
 from ..state.heap import no_torch_function
 from .host import acts_as_number
-from .number import DeviceNumber, read, refuse_number, tensor_of
+from .number import DeviceNumber, is_numpys, read, refuse_number, tensor_of
 from .symbolic import ARITHMETIC, BITWISE, COMPARISONS
 from .trace import current
 
@@ -228,6 +229,15 @@ def _filled(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> torc
         return made.copy_(numbers[0].tensor)
 
 
+def without_numpys(args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """For `torch.tensor` and its like, which make a tensor of NumPy's scalar out of our sight."""
+    numpy, (*head, data) = sys.modules.get("numpy"), args
+    if numpy is None or not isinstance(data, numpy.number | numpy.bool_):
+        return args, kwargs
+    dtype = kwargs.get("dtype") or (None if head else getattr(torch, data.dtype.name))
+    return (*head, data.item()), {**kwargs, "dtype": dtype}
+
+
 def from_numbers(function: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
     """`torch.tensor` and its like, of a number or of nested lists of numbers and tensors."""
     kwargs, is_method = dict(kwargs), function.__name__ == "new_tensor"
@@ -235,7 +245,7 @@ def from_numbers(function: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tens
 
     def sample(leaf: Any) -> Any:
         if not isinstance(leaf, torch.Tensor):
-            return _sample(leaf)
+            return sys.modules["numpy"].float64(1) if is_numpys(leaf) else _sample(leaf)
         with current().tracer.no_dispatch_modes():
             return torch.zeros(leaf.shape, dtype=leaf.dtype, device="cpu")
 

@@ -17,6 +17,8 @@ from .trace import current
 
 GROWING = (list, tuple, collections.deque)
 """What may end in a tail. A deque then holds nothing else."""
+NUMPYS = (float, "numpy")
+"""The layout of a `numpy.float64`."""
 _OPTIONAL, _NONE = "optional", (None, None)
 _HELD = "a tensor that a growing list holds"
 
@@ -53,6 +55,8 @@ def layout_of(item: Any) -> Any:
     if isinstance(item, DeviceChoice):
         layouts = [layout_of(option) for _, option in item.options]
         return common(layouts) if len(layouts) == 2 and _NONE in layouts else None
+    if number.is_numpys(item):
+        return NUMPYS
     if kind := number.kind_of(item):
         return (kind,) if type(item) in (kind, DeviceNumber) else None
     if atoms.atom(item) is not None:
@@ -179,7 +183,8 @@ def built(
     if layout[0] is torch.Tensor:
         item = named(next(rows).to(layout[3]), next(rows))
     elif layout[0] in number.DTYPES:
-        return as_number(next(rows))
+        held = as_number(next(rows))
+        return number.as_numpys(held) if layout == NUMPYS else held
     else:
         kind, keys, layouts = layout
         parts = [built(each, rows, as_number, named, keep) for each in layouts]
@@ -215,7 +220,7 @@ def items_from(
     layout: Any, count: int, *columns: torch.Tensor, named: Any = lambda copy, _: copy
 ) -> list[Any]:
     """The real items, after the launch."""
-    if layout[0] in number.DTYPES:
+    if layout[0] in number.DTYPES and layout != NUMPYS:
         return columns[0][:count].tolist()
     shapes = [shape for shape, _ in _types(layout)] or [None]
     # Rows that are no views may be changed in place, even if they need a gradient.
