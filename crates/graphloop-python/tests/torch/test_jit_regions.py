@@ -1,8 +1,10 @@
 """A function that cannot be one graph runs as Python, and its loops still go to the device."""
 
+import concurrent.futures
 import contextlib
 import functools
 import io
+import numbers
 import random
 import subprocess
 import sys
@@ -631,6 +633,44 @@ def test_numbers_that_vary_in_objects_become_inputs(x, in_region, monkeypatch):
         monkeypatch.setitem(globals(), "LIMIT", 1 + k / 4)
         assert_same(solved(jitted, k), solved(Solver.solve, k))
         assert jitted.report.loops and jitted.recordings == min(k, 2) + (k > 9)
+
+
+def test_another_thread_sees_a_number_while_it_is_traced_as_an_input(x, monkeypatch):
+    from graphloop._jit.tracing.tracer import Tracer
+
+    class Solver:
+        def scale(self, x):
+            return x * self.rate
+
+    def look(*args):
+        seen.append(pool.submit(getattr, solver, "rate").result())
+        return record(*args)
+
+    solver, seen, record = Solver(), [], Tracer.record
+    jitted = gl.jit(Solver.scale, compile=False, strict=True)
+    monkeypatch.setattr(Tracer, "record", look)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        for solver.rate in (2.0, 3.0, 4.0):
+            assert_same(jitted(solver, x), x * solver.rate)
+    assert {*seen} == {2.0, 3.0}
+
+
+class ByIsinstance:
+    def __getattr__(self, name):
+        return 2 if isinstance(self.rate, float) and isinstance(self.rate, numbers.Real) else 5
+
+
+class ByType:
+    def __getattr__(self, name):
+        return 2 if type(self.rate) is float else 5
+
+
+@pytest.mark.parametrize("kind", [ByIsinstance, ByType])
+def test_a_number_that_varies_has_its_type_in_code_that_is_not_rewritten(kind, x):
+    held, jitted = kind(), gl.jit(lambda x, held: x * held.factor * held.rate, compile=False)
+    for held.rate in (1.0, 2.0, 3.0):
+        assert_same(jitted(x, held), x * 2 * held.rate)
+    assert jitted.recordings == 2 + (kind is ByType)
 
 
 def test_a_float_of_numpys_varies_with_its_own_arithmetic(x):

@@ -103,3 +103,14 @@ def test_a_generator_does_not_catch_what_its_consumer_raises():
     jitted = gl.jit(function_of(body + "    1 / int(x.sum() > 0.01)"), compile=False)
     with pytest.raises(ZeroDivisionError):
         jitted(torch.ones(4))
+
+
+@pytest.mark.parametrize("start", ["[]", "()"])
+def test_what_has_grown_is_unpacked_by_its_real_length(start):
+    body = f"seen = {start}\n{HALVE}    seen += type(seen)([x])\n*rest, last = seen\n"
+    function = function_of(body + "return last * len(rest)")
+    jitted = gl.jit(function, compile=False)
+    for scale in (1, 9):
+        assert torch.equal(jitted(torch.ones(4) * scale), function(torch.ones(4) * scale))
+    with pytest.raises(ValueError, match="not enough values"):
+        jitted(torch.zeros(4))

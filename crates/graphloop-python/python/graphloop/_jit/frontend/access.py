@@ -264,8 +264,10 @@ def whole(value: Any, depth: int = 0) -> Any:
     return value
 
 
-def iterated(items: Any) -> Any:
-    return finalizers.adopt(start()) if (start := method(items, "__iter__")) else whole(items)
+def iterated(items: Any, depth: int = 0) -> Any:
+    return (
+        finalizers.adopt(start()) if (start := method(items, "__iter__")) else whole(items, depth)
+    )
 
 
 def truth(value: Any) -> bool | DeviceNumber:

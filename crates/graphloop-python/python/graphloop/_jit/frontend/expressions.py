@@ -9,6 +9,7 @@ from .source import RUNTIME, Function
 
 _BY_COMPILER = ("__debug__", "__class__")
 _ITEMS, _TAKING_ITEMS = f"{RUNTIME}_items", ("zip", "enumerate", "reversed")
+_USING_UP = ("sum", "min", "max", "list", "tuple", "sorted", "join", "extend")
 _OPERATORS = {"Mult": "mul", "MatMult": "matmul", "Div": "truediv"}
 
 
@@ -81,7 +82,8 @@ class Expressions(ast.NodeTransformer):
 
     def visit_comprehension(self, node: ast.comprehension) -> Any:
         self.generic_visit(node)
-        node.iter = node.iter if node.is_async else call(node.iter, "iterated", node.iter)
+        depth = ast.Constant(_unpacking_depth(node.target))
+        node.iter = node.iter if node.is_async else call(node.iter, "iterated", node.iter, depth)
         return node
 
     def items(self, node: ast.expr, maker: str) -> Any:
@@ -90,13 +92,13 @@ class Expressions(ast.NodeTransformer):
             return self.visit(node)
         takes_items = isinstance(node.func, ast.Name) and node.func.id in _TAKING_ITEMS
         inner = "counting_inside" if maker == "counting" else maker
-        visit = (lambda arg: self.items(arg, inner)) if takes_items else self._argument
+        visit = (lambda arg: self.items(arg, inner)) if takes_items else self.visit
         node.func = call(node.func, maker, self.visit(node.func))
         node.args, node.keywords = [*map(visit, node.args)], [*map(self.visit, node.keywords)]
         return node
 
     def _argument(self, node: ast.expr) -> Any:
-        """A generator expression that is passed at once is taken to be used at once."""
+        """That of a function which uses up a generator expression at once."""
         is_spent = isinstance(node, ast.GeneratorExp) and not suspends(node)
         return self.visit_ListComp(node) if is_spent else self.visit(node)
 
@@ -120,6 +122,13 @@ class Expressions(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         name = ast.Constant(_operator(node.op))
         return call(node, "binary", name, self.visit(node.left), self.visit(node.right))
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        depth = max(map(_unpacking_depth, node.targets))
+        self.generic_visit(node)
+        if depth:
+            node.value = call(node.value, "whole", node.value, ast.Constant(depth - 1))
+        return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         if not isinstance(node.target, ast.Name):
@@ -159,7 +168,9 @@ class Expressions(ast.NodeTransformer):
             node.args = [at(node, named(name)) for name in ["__class__", *self._first]]
             return node
         is_ours = _is_runtime(node.func)
-        node.func, node.args = self.visit(node.func), [*map(self._argument, node.args)]
+        name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+        visit = self._argument if name in _USING_UP else self.visit
+        node.func, node.args = self.visit(node.func), [*map(visit, node.args)]
         node.keywords = [*map(self.visit, node.keywords)]
         node.func = node.func if is_ours else call(node.func, "callee", node.func)
         return node
@@ -208,6 +219,12 @@ class Expressions(ast.NodeTransformer):
         first = parsed(node, f"{subject} = None")[0]
         first.value = node.subject
         return self.statements([first, *rest])
+
+
+def _unpacking_depth(target: ast.expr) -> int:
+    if isinstance(target, ast.Tuple | ast.List):
+        return 1 + max(map(_unpacking_depth, target.elts), default=0)
+    return 0
 
 
 def _is_runtime(node: Any) -> bool:

@@ -26,6 +26,7 @@ from ..refusal import refusal, refuse
 from ..state import classes, observe, outside
 from ..state.heap import Abandon
 from ..state.namespaces import names_of
+from ..tracing.trace import current
 from . import finalizers, reporting, source
 
 _FILES = (io.FileIO, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
@@ -79,6 +80,10 @@ def check_names(code: types.CodeType, space: dict[str, Any]) -> None:
         value = space.get(name)
         if id(value) in _NAMED:
             raise Abandon(refusal(f"`{name}` would run only while recording", _REMEDY))
+        if name == "type" and current().heap.numbers.inputs:
+            raise Abandon(
+                refusal("`type` may be asked of a number that varies", "Use `isinstance`.")
+            )
         is_own = isinstance(value, type) and code in _methods(value)
         if isinstance(value, type) and classes.has_finalizer(value) and not is_own:
             raise Abandon(refusal(finalizers.CAUSE, finalizers.REMEDY))

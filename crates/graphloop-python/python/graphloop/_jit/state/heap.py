@@ -82,6 +82,11 @@ class Heap:
         asked = [*settings.of_every_call(), *questions, *self.questions, *sizes]
         return self._reads.steps.guard(asked, spaces.fixed(), is_loose=is_loose)
 
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether this is another thread than the one that began the trace."""
+        return threading.get_ident() != self._thread
+
     def is_old(self, value: Any) -> bool:
         """Whether an object was there before the call."""
         return id(value) in self._reads.seen
@@ -120,7 +125,7 @@ class Heap:
     def watch(self, function: types.FunctionType) -> None:
         """Notes a function that is about to be called. Before 3.12, only one thread is observed."""
         code = function.__code__
-        if threading.get_ident() != self._thread:
+        if self.is_elsewhere:
             self.run(code, function.__globals__, is_library=is_library(code.co_filename))
 
     def read(self, owner: Any, name: str) -> None:

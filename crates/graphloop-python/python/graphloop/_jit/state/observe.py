@@ -52,7 +52,10 @@ def _attributes(kind: Any, heap: Heap, is_tracing: IsTracing, until: ExitStack) 
             if type(self) is kind and name != "__class__" and is_tracing():
                 note(self, name)
             call = own.__get__(self) if own else getattr(super(kind, self), method)
-            return call(name, *value)
+            found = call(name, *value)
+            # To another thread, a number that varies is still a number.
+            is_others = id(found) in heap.numbers.symbols and heap.is_elsewhere and not is_tracing()
+            return heap.numbers.real(found) if is_others else found
 
         return observer
 

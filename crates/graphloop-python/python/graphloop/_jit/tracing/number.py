@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import math
 import operator
 import sys
@@ -10,6 +11,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from ..._user_code import is_library
 from ..refusal import refuse
 from ..state import numbers
 from .symbolic import ARITHMETIC, BITWISE, COMPARISONS, Symbolic
@@ -54,6 +56,13 @@ class DeviceNumber(Symbolic):
         """An int is this tensor, times a factor, plus an offset."""
         self.reveals: tuple[Any, list[bool]] | None = None
         """For a test such as `x is None`: the choice `x`, and the options for which it holds."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` goes by, in code of the user's that is not rewritten."""
+        frame: Any = sys._getframe(1)
+        frame = frame.f_back if frame.f_globals is vars(abc) else frame
+        return DeviceNumber if is_library(frame.f_code.co_filename) else self.kind
 
     def to(self, kind: type) -> DeviceNumber:
         if kind is self.kind and not self.is_numpys:
