@@ -57,6 +57,9 @@ CASES = {
     "return x[chosen], x.outer(x)[:, chosen]",
     "squeezed indices": "while x.sum() > 1:\n    large = (x > 0).nonzero().squeeze()\n"
     "    x = x - x.index_select(0, large).mean() * x / x.max() / 2\nreturn x",
+    "a penalty on repeats": "scores, said = x[None], x.argmin().view(1, 1)\n"
+    "while scores.max() > 1:\n    said = torch.cat([said, scores.argmax(1, True)], 1)\n"
+    "    scores = scores.scatter(1, said, scores.gather(1, said) / 2)\nreturn scores, said",
     "comprehensions": f"log = []\n{HALVE}    log.append((x.sum(), x))\n"
     "return [size * 2 for size, _ in log], sum((row * k for k, (_, row) in enumerate(log)), x)",
     "lists in step": f"ones, others = [], []\n{HALVE}    ones.append(x); others.append(x + 1)\n"

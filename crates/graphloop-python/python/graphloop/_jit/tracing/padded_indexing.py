@@ -107,3 +107,26 @@ def put(tensor: Any, index: Any, value: Any) -> None:
 
 def index_select(tensor: Any, dim: int, index: Any) -> Any:
     return get(tensor, (*[indexing.ALL] * (dim % tensor.ndim), index))
+
+
+def gather(input: Any, dim: int, index: Any) -> DeviceSized:
+    """From a plain tensor, by padded indices."""
+    if not isinstance(index, DeviceSized) or isinstance(input, DeviceSized):
+        input.refuse(what="`gather`")
+    if dim % index.ndim != index.axis:
+        index.refuse(what="`gather` along another axis")
+    return DeviceSized(input.gather(dim, index.filled(0)), index.axis, index.extent)
+
+
+def scatter(input: Any, dim: int, index: Any, src: Any) -> torch.Tensor:
+    """Into a copy of a plain tensor. The padding goes to one more place, which is cut off."""
+    first = next(each for each in (index, input, src) if isinstance(each, DeviceSized))
+    are_alike = isinstance(src, DeviceSized) and first is index and src.axis == index.axis
+    if isinstance(input, DeviceSized) or not are_alike or dim % index.ndim != index.axis:
+        first.refuse(what="this `scatter`")
+    size = input.shape[dim]
+    error = IndexError(f"an index is out of bounds for dimension {dim} with size {size}")
+    current().fail_if((index.filled(0) >= size).any(), error)
+    wider = torch.cat([input, input.narrow(dim, 0, 1)], dim)
+    wider = wider.scatter(dim, index.filled(size), src.laid_out(index.extent).padded)
+    return wider.narrow(dim, 0, size).clone()

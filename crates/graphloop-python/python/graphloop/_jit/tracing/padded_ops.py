@@ -40,7 +40,7 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     first = given[0]
     if name in _LOSSES and len(args) == 2:
         return padded_layers.loss(function, *args, **kwargs)
-    if name in _BY_HAND:
+    if name in _BY_HAND and not (is_in_place and name == "scatter"):
         return _BY_HAND[name](*args, **kwargs)
     is_binary = name in ("max", "min") and any(map(_is_tensor, args[1:]))
     if "out" not in kwargs and not (name == "where" and len(args) == 1):
@@ -246,6 +246,8 @@ _BY_HAND: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("cat", "concat"), _cat),
     **dict.fromkeys(("numel", "nelement"), _count),
     "pad": _pad,
+    "gather": padded_indexing.gather,
+    "scatter": padded_indexing.scatter,
     "scaled_dot_product_attention": padded_layers.attention,
     "layer_norm": padded_layers.normalized(torch.nn.functional.layer_norm),
     "rms_norm": padded_layers.normalized(torch.nn.functional.rms_norm),
