@@ -577,7 +577,7 @@ def test_running_out_of_memory_is_an_error_and_nothing_is_lost():
         strictly(long, tape_bytes=1 << 50),
     )
     with pytest.raises(torch.OutOfMemoryError):
-        jitted(x, torch.tensor(5000, device="cuda"))
+        jitted(x, torch.tensor(5000, device="cuda")).sum().backward()
     few = torch.tensor(3, device="cuda")
     got, want = (torch.autograd.grad(each(x, few).sum(), x) for each in (jitted, long))
     assert_same(got, want, rtol=1e-5, atol=0)

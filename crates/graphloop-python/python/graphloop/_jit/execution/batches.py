@@ -19,7 +19,6 @@ _GRAD = Private("torch._C:_functorch.TransformType.Grad")
 _unwrap = Private("torch._C:_functorch._unwrap_batched")
 _wrap = Private("torch._C:_functorch._add_batch_dim")
 transforms = Private("torch._C:_functorch.get_dynamic_layer_stack_depth")
-is_wrapped = Private("torch._C:_functorch.is_functorch_wrapped_tensor")
 tree_map = Private("torch.utils._pytree:tree_map")
 
 MAPPED = torch.vmap(len).__code__

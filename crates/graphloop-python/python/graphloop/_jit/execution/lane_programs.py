@@ -28,8 +28,9 @@ from ..ir.staging import NotStaged
 from ..lowering import Lowered
 from ..passes.batching import batch, varying
 from ..state.guard import Call
+from ..state.settings import is_wrapped
 from . import record
-from .batches import Batches, is_wrapped
+from .batches import Batches
 from .binding import Inputs
 from .compiler import compile_program
 from .recording import Options, Outputs, Recording, is_left_to_python

@@ -13,10 +13,11 @@ from ..._capture import scopes
 from ..state import settings
 from ..state.heap import Heap
 from ..state.numbers import Varying
+from ..state.settings import is_wrapped
 from ..tracing import traced
 from ..tracing.trace import Trace
 from . import joining, record
-from .batches import Batches, is_wrapped, map_tensors, tree_map
+from .batches import Batches, map_tensors, tree_map
 from .lane_programs import LaneProgram
 from .record import Root
 from .recording_cache import MOST_RECORDINGS, NothingToGain, Recordings, Refusal

@@ -87,7 +87,7 @@ class Transformed(Recordings):
         originals: dict[int, Tensor] = {}
 
         def first_lane(tensor: Tensor) -> Tensor:
-            if id(tensor) not in plain and batches.is_wrapped(tensor):
+            if id(tensor) not in plain and settings.is_wrapped(tensor):
                 plain[id(tensor)] = _first_lane(tensor)
                 originals[id(plain[id(tensor)])] = tensor
             return plain.get(id(tensor), tensor)
@@ -100,6 +100,9 @@ class Transformed(Recordings):
             return PLAIN, None
         recording, objects = found
         if recording.changes_inputs or recording.program.results.has_effects:
+            return PLAIN, None
+        # The call may reach a wrapped tensor where the one that was traced had a plain one.
+        if any(isinstance(each, Tensor) and settings.is_wrapped(each) for each in objects):
             return PLAIN, None
         objects = [originals.get(id(each), each) for each in objects]
         launch = derivatives.Launch(recording, recording.inputs_of(objects))
@@ -126,7 +129,7 @@ def _in_modules(change: Callable[[Tensor], Tensor], given: list[Any]) -> Iterato
 def _first_lane(tensor: Tensor) -> Tensor:
     """It needs a gradient if any transform, or autograd around them all, takes one."""
     needs, dims = tensor.requires_grad, []
-    while batches.is_wrapped(tensor):
+    while settings.is_wrapped(tensor):
         dims += [_batch_dim(tensor)] if _is_batched(tensor) else []
         tensor = _unwrapped(tensor)
         needs |= tensor.requires_grad

@@ -27,6 +27,7 @@ from ... import _heap
 from ..refusal import refuse
 from . import atoms, classes
 from .atoms import Contents, History
+from .settings import is_wrapped
 
 _OPEN = ("SimpleNamespace", "Namespace", "Synchronized", "SynchronizedArray")
 _BUFFERS = (array.array, memoryview, ctypes.Array, ctypes.Structure, *ctypes.c_int.__bases__)
@@ -349,6 +350,10 @@ ADVANCE = (
     "Put its items in a tensor, and index that.",
 )
 FILE = ("the function reaches an open file", "Read it before the call.")
+WRAPPED = (
+    "the function reaches a tensor of `torch.vmap` or `torch.func` that is not among its arguments",
+    "Pass it as an argument.",
+)
 FOREIGN_ARRAY = (
     "the function reaches another framework's array, whose work gl.jit cannot see",
     "Make it a tensor before the call, with `torch.from_dlpack`.",
@@ -448,6 +453,8 @@ def why_unwatchable(value: Any) -> tuple[str, str] | None:
         return None if value.closed or not value.readable() else FILE
     if kind is types.BuiltinMethodType and isinstance(value.__self__, io.IOBase):
         return FILE
+    if issubclass(kind, torch.Tensor) and is_wrapped(value):
+        return WRAPPED
     if hasattr(kind, "__cuda_array_interface__") and not issubclass(kind, torch.Tensor):
         return FOREIGN_ARRAY
     return ADVANCE if hasattr(kind, "__next__") and kinds_of(kind) in ((), (ITERATOR,)) else None

@@ -4,6 +4,7 @@ PyTorch's own look at their weights' addresses, which traced tensors lack. Their
 the layer again, since only cuDNN knows how large its record of the first run is.
 """
 
+import functools
 import warnings
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from ..refusal import here, refuse
 from . import traced
+from .trace import current
 from .tracer import Tracer
 
 LAYERS = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
@@ -56,7 +58,8 @@ def _call(tracer: Tracer, function: Any, args: tuple[Any, ...], like: list[Tenso
     for value in values:
         value.is_phi = False
     layer, *rows = args
-    given = ([tracer.value_of(tensor) for tensor in row] for row in rows)
+    operand = functools.partial(current().autograd.value_of, is_recorded=False)
+    given = ([*map(operand, row)] for row in rows)
     tracer.block.append(traced.Op(function, (layer, *given), here(), results=values))
     return results
 
