@@ -292,7 +292,7 @@ def test_a_function_that_has_long_run_as_python_may_still_reach_the_device(x):
         return x + 1 if is_traced else x * on_host()
 
     jitted = gl.jit(function, compile=False)
-    for is_traced in [False] * 30 + [True] * 13:
+    for is_traced in [False] * 30 + [True] * 31:
         assert_same(jitted(x, is_traced), function(x, is_traced))
     assert isinstance(jitted.explain(), gl.Plan)
 

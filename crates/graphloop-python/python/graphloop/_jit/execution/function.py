@@ -25,7 +25,7 @@ from .recording import Options, Recording
 from .recording_cache import MOST_RECORDINGS, TRANSFORMED, Found, Recordings, Refusal
 from .transformed import Transformed
 
-_UNCHECKED = 12
+_UNCHECKED = 30
 """How many calls pass between two checks, while nothing of a function has reached the device."""
 _WITH_GRADIENT = (
     "in a capture, a result needs a gradient, whose tape could not grow",
