@@ -43,7 +43,7 @@ var std linalg_vector_norm native_layer_norm cumsum cumprod mm bmm mv dot vdot a
 trace convolution avg_pool2d index_add scatter_add scatter_reduce arange softplus_backward
 gelu_backward _softmax_backward_data _log_softmax_backward_data mse_loss mse_loss_backward
 nll_loss_forward nll_loss_backward log_sigmoid_forward _safe_softmax linalg_cross _cdist_forward
-_euclidean_dist silu_backward
+_euclidean_dist silu_backward unfold_backward
 """
 SOLVES = ["_linalg_solve_ex", "linalg_inv_ex", "_linalg_det", "_linalg_slogdet"]
 SOLVES += ["linalg_cholesky_ex", "cholesky_solve", "linalg_solve_triangular"]
@@ -51,7 +51,7 @@ SOLVES += ["linalg_cholesky_ex", "cholesky_solve", "linalg_solve_triangular"]
 ORDERED = [*SOLVES, "_euclidean_dist", "_cdist_forward", "prod", "cumprod", "var", "std"]
 ORDERED += ["native_layer_norm", "convolution"]
 DIFFERENTIATED = ["sigmoid", "tanh", "relu", "softplus", "silu", "leaky_relu", "gelu", "select"]
-DIFFERENTIATED += ["softmax", "log_softmax", "mse_loss", "nll_loss"]
+DIFFERENTIATED += ["softmax", "log_softmax", "mse_loss", "nll_loss", "unfold"]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, math.inf, -math.inf, math.nan]
 
 

@@ -113,6 +113,41 @@ def test_vmap_of_a_plain_function_inside_a_decorated_one(device):
         assert len(jitted.report.loops) == 1
 
 
+def test_lanes_in_a_closure_and_in_the_parameters_of_an_ensemble(device):
+    class Shrinking(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.floor = torch.nn.Parameter(torch.ones((), device=device), requires_grad=False)
+
+        @gl.jit
+        def forward(self, x):
+            return shrink(x, self.floor)
+
+    def member(x, floor):
+        return torch.func.functional_call(model, {"floor": floor}, (x,))
+
+    def closing(x, floor):
+        return gl.jit(lambda: shrink(x, floor))()
+
+    model = Shrinking()
+    for function in (model, member, member, closing):
+        x, floors = torch.randn(5, 3, device=device) * 20, torch.rand(5, device=device) + 0.2
+        given, floors = ((x,), floors * 0 + 1) if function is model else ((x, floors), floors)
+        assert_same(torch.vmap(function)(*given), looped(shrink, x, floors))
+    assert model.floor == 1
+
+
+def test_a_lane_calls_vmap_in_its_turn(device):
+    def row(xs, floor):
+        return torch.vmap(lambda x: shrink(x, floor)[0])(xs)
+
+    table = gl.jit(lambda xs, floors: torch.vmap(row, (None, 0))(xs, floors))
+    for function in [table, torch.vmap(gl.jit(row), (None, 0))] * 3:
+        xs, floors = torch.randn(4, 3, device=device) * 20, torch.rand(2, device=device) + 0.2
+        want = [looped(shrink, xs, floor.expand(4))[0] for floor in floors]
+        assert_same(function(xs, floors), torch.stack(want))
+
+
 def test_lanes_with_an_operator_that_is_not_covered_run_masked(device):
     def rising(x):
         while x[0] < 10:

@@ -90,7 +90,8 @@ class Function:
         if self._options.strict:
             raise self._without_source() or result.exception()
         self.latest = call = self._host.begin(result)
-        if result[1:3] == TRANSFORMED and not settings.is_differentiating():
+        is_plain = not settings.is_differentiating() and not self._lanes.is_refused
+        if result[1:3] == TRANSFORMED and is_plain:
             return self._function(*args, **kwargs)
         try:
             return call.run(self._function, args, kwargs)

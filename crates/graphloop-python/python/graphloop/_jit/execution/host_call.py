@@ -214,7 +214,8 @@ class HostCall:
             root = function, args, kwargs
             result, launched = host.lanes[code].run(root, function)
             if result is PLAIN:
-                return function(*args, **kwargs)
+                is_refused = host.lanes[code].is_refused
+                return (self.callee(function) if is_refused else function)(*args, **kwargs)
             self._lead()
             if launched:
                 self.launches.add(launched)

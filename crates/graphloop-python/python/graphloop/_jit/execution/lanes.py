@@ -16,7 +16,7 @@ from ..state.numbers import Varying
 from ..state.settings import is_wrapped
 from ..tracing import traced
 from ..tracing.trace import Trace
-from . import joining, record
+from . import captured, joining, record
 from .batches import Batches, map_tensors, tree_map
 from .lane_programs import LaneProgram
 from .record import Root
@@ -37,6 +37,11 @@ def check_control(trace: Trace) -> None:
 
 class Lanes(Recordings):
     """A function's programs for one lane."""
+
+    _captures = False
+    """Whether a call has had lanes in tensors that were no arguments."""
+    is_refused = False
+    """Whether one lane could not be traced, perhaps since it calls `vmap` in its turn."""
 
     def _record(self, root: Root, varying: Varying, heaps: list[Heap]) -> Any:
         made = LaneProgram(self._options)
@@ -77,19 +82,31 @@ class Lanes(Recordings):
 
         with batches, self.lock:
             lane: Any = function, *mapped_arguments(first_lane, args, kwargs)
-            if not batched or not (found := self.find(lane) or self._make(lane)):
-                return PLAIN, None
-            if type(found) is Refusal:
-                return PLAIN, None
-            program: Any = found[0]
-            objects = found[1]
+            replaced: list[captured.Slot] = []
+            try:
+                found: Any = not self._captures and self.find(lane)
+                if not found or self._misses_lanes(found):
+                    if not self._captures and (refused := self.refusal_of(lane)):
+                        self.is_refused |= bool(refused.cause)
+                        return PLAIN, None
+                    self._captures |= bool(replaced := captured.replace(lane, first_lane))
+                    found = batched and (self.find(lane) or self._make(lane))
+                if not found or type(found) is Refusal:
+                    self.is_refused |= bool(found and found.cause)
+                    return PLAIN, None
+            finally:
+                for value, put in replaced:
+                    put(value)
+            program, objects = found
             if program.draws and "error" in batches.randomness():
                 raise RuntimeError(_NO_DRAWS)
             inputs = program.inputs(objects)
             if ran := program.run(batches, inputs, batched):
                 outputs = batches.split(ran[0])
-            elif not program.has_own_control(inputs, batched) or (
-                program.draws and "same" in batches.randomness()
+            elif (
+                replaced
+                or not program.has_own_control(inputs, batched)
+                or (program.draws and "same" in batches.randomness())
             ):
                 return PLAIN, None
             else:
@@ -101,6 +118,10 @@ class Lanes(Recordings):
             originals[id(inputs[at])].copy_(outputs.pop(0))
         objects = [originals.get(id(each), each) for each in objects]
         return program.program.results.deliver(objects, outputs), ran[1]
+
+    def _misses_lanes(self, found: Any) -> bool:
+        """Whether a tensor that is no argument has lanes, where it had none in the trace."""
+        return any(map(is_wrapped.get(), found[0].inputs(found[1])))
 
     def _make(self, lane: Root) -> Any:
         """Unless something else is around the call too."""

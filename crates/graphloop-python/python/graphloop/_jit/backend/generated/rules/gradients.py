@@ -50,6 +50,20 @@ def _slice_backward(out: Out, grad: Tensor, _: Any, *where: int) -> Tensor:
     return RULES["slice_scatter"](out, grad.like(0).expand(out.shape), grad, *where)
 
 
+@rule("unfold_backward.default")
+def _unfold_backward(out: Out, grad: Tensor, _: Any, dim: int, size: int, step: int) -> Tensor:
+    """Each element sums over the few windows that may hold it."""
+    _in_full_precision(grad)
+    require(rank := len(out.shape), "the windows of a scalar")
+    dim, shape, index = dim % rank, [*out.shape, -(-size // step)], dims(rank + 1)
+    window, place = f"i{dim} / {step} - i{rank}", f"i{dim} mod {step} + i{rank} * {step}"
+    index[dim], index[rank] = f"({window}) clamp {grad.shape[dim]}", f"({place}) clamp {size}"
+    terms, zero = grad.view(shape, index), grad.like(0)
+    for inside in (f"{window} - {grad.shape[dim]}", f"{place} - {size}"):
+        terms = out.text.choose(shape, inside, terms, zero)
+    return out.text.choose(shape, window, zero, terms).reduce("sum", [rank]).reshape(out.shape)
+
+
 def _in_full_precision(*tensors: Tensor) -> None:
     require(all(each.dtype not in HALVES for each in tensors), "a loss or its gradient in 16 bits")
 
