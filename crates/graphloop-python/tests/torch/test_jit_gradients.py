@@ -510,10 +510,9 @@ class TestWithAutograd:
         got = torch.vmap(slope, (None, 0))(dict(model.named_parameters()), xs)
         assert_same([*got.values()], [*map(torch.stack, zip(*want, strict=True))], **CLOSE)
 
-    def test_a_transforms_tensor_in_a_closure_runs_in_python(self, device):
+    def test_a_transforms_tensor_in_a_closure_gets_its_gradient(self, device):
         x, w = leaves(device, 3, 3)
-        with pytest.warns(gl.CaptureWarning, match="stays on the host"):
-            got = torch.func.grad(lambda w: gl.jit(lambda x: halving(x, w))(x).sum())(w)
+        got = torch.func.grad(lambda w: strictly(lambda x: halving(x, w))(x).sum())(w)
         assert_same(got, torch.autograd.grad(halving(x, w).sum(), w)[0], **CLOSE)
 
     @pytest.mark.parametrize("kernels", ["always", "never"])

@@ -1,6 +1,6 @@
 """The tensors that a function has besides its arguments: in closures, and in modules.
 
-Under `torch.vmap` those can have lanes too, as the parameters of an ensemble do.
+A transform can wrap those too, as `torch.vmap` does the parameters of an ensemble.
 """
 
 import contextlib
@@ -20,13 +20,18 @@ Slot = tuple[Any, Callable[[Any], None]]
 """What something holds, and what replaces that."""
 
 
-def replace(root: Root, change: Callable[[Tensor], Tensor]) -> list[Slot]:
-    """Changes them where they are held. Gives the slots that it has changed, as they were."""
+@contextlib.contextmanager
+def replaced(root: Root, change: Callable[[Tensor], Tensor]) -> Iterator[bool]:
+    """Changes them where they are held, for a while. It tells whether that has changed any."""
     slots = ((value, put, map_tensors(change, value)) for value, put in _slots(root))
     changed = [slot for slot in slots if slot[2] is not slot[0]]
-    for _, put, new in changed:
-        put(new)
-    return [(value, put) for value, put, _ in changed]
+    try:
+        for _, put, new in changed:
+            put(new)
+        yield bool(changed)
+    finally:
+        for value, put, _ in changed:
+            put(value)
 
 
 def _slots(root: Root) -> Iterator[Slot]:

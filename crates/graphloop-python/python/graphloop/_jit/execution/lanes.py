@@ -82,21 +82,15 @@ class Lanes(Recordings):
 
         with batches, self.lock:
             lane: Any = function, *mapped_arguments(first_lane, args, kwargs)
-            replaced: list[captured.Slot] = []
-            try:
-                found: Any = not self._captures and self.find(lane)
-                if not found or self._misses_lanes(found):
-                    if not self._captures and (refused := self.refusal_of(lane)):
-                        self.is_refused |= bool(refused.cause)
-                        return PLAIN, None
-                    self._captures |= bool(replaced := captured.replace(lane, first_lane))
+            found: Any = not self._captures and (self.find(lane) or self.refusal_of(lane))
+            has_captured = False
+            if not found or (type(found) is not Refusal and self._misses_lanes(found)):
+                with captured.replaced(lane, first_lane) as has_captured:
                     found = batched and (self.find(lane) or self._make(lane))
-                if not found or type(found) is Refusal:
-                    self.is_refused |= bool(found and found.cause)
-                    return PLAIN, None
-            finally:
-                for value, put in replaced:
-                    put(value)
+                self._captures |= has_captured
+            if not found or type(found) is Refusal:
+                self.is_refused |= bool(found and found.cause)
+                return PLAIN, None
             program, objects = found
             if program.draws and "error" in batches.randomness():
                 raise RuntimeError(_NO_DRAWS)
@@ -104,7 +98,7 @@ class Lanes(Recordings):
             if ran := program.run(batches, inputs, batched):
                 outputs = batches.split(ran[0])
             elif (
-                replaced
+                has_captured
                 or not program.has_own_control(inputs, batched)
                 or (program.draws and "same" in batches.randomness())
             ):

@@ -1,12 +1,9 @@
 """A call that needs a gradient under `torch.func.grad` or `torch.vmap`, in any order and number."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..._capture import scopes
@@ -15,7 +12,7 @@ from ..state import settings
 from ..state.heap import Heap
 from ..state.numbers import Varying
 from ..tracing.trace import Trace
-from . import batches, derivatives, joining, record
+from . import batches, captured, derivatives, joining, record
 from .differentiable import Differentiable
 from .lane_gradients import LaneGradients
 from .lanes import PLAIN, check_control, mapped_arguments
@@ -92,10 +89,11 @@ class Transformed(Recordings):
                 originals[id(plain[id(tensor)])] = tensor
             return plain.get(id(tensor), tensor)
 
-        with batches.Suspended(layers), self.lock, _in_modules(first_lane, [function, *args]):
+        with batches.Suspended(layers), self.lock:
             self._is_forced = batches.takes_gradient(layers)
             lane: Any = function, *mapped_arguments(first_lane, args, kwargs)
-            found: Any = self.find(lane) or (not settings.is_transformed() and self.make(lane))
+            with captured.replaced(lane, first_lane):
+                found: Any = self.find(lane) or (not settings.is_transformed() and self.make(lane))
         if not found or type(found) is Refusal:
             return PLAIN, None
         recording, objects = found
@@ -108,22 +106,6 @@ class Transformed(Recordings):
         launch = derivatives.Launch(recording, recording.inputs_of(objects))
         outputs = derivatives.call_transformed(launch, recording.forward_in)
         return recording.program.results.deliver(objects, outputs), recording.in_lanes or recording
-
-
-@contextlib.contextmanager
-def _in_modules(change: Callable[[Tensor], Tensor], given: list[Any]) -> Iterator[None]:
-    """Changes, for a while, what `functional_call` has put in the modules that a call is given."""
-    owners = (getattr(each, "__self__", each) for each in given)
-    modules = (m for each in owners if isinstance(each, torch.nn.Module) for m in each.modules())
-    tables = [table for module in modules for table in (module._parameters, module._buffers)]
-    held = [(table, *item) for table in tables for item in table.items() if item[1] is not None]
-    try:
-        for table, name, tensor in held:
-            table[name] = change(tensor)
-        yield
-    finally:
-        for table, name, tensor in held:
-            table[name] = tensor
 
 
 def _first_lane(tensor: Tensor) -> Tensor:
