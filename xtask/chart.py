@@ -1,62 +1,67 @@
-"""Picks the rows of the README's chart from the JSON of the two benchmarks.
+"""Sums up all rows of the benchmarks for the README's chart, each beside its fastest peer.
 
 It prints them in the form that `graphloop bench --from` reads. docs/performance.md has the command.
 """
 
 import argparse
 import json
+import statistics
 from pathlib import Path
 from typing import Any
 
-PROGRAMS = {
-    "jit-cg-dense": "Conjugate gradient, dense",
-    "jit-cg-stencil": "Conjugate gradient, stencil",
-    "jit-sinkhorn": "Sinkhorn",
-    "jit-kmeans": "k-means",
-    "jit-dopri5": "Adaptive ODE solver",
-    "jit-viterbi": "Viterbi",
-    "jit-gru-sampler": "GRU sampler",
-    "jit-multigrid": "Multigrid",
-    "jit-ising": "Metropolis sweeps",
-    "jit-burgers": "Burgers' equation",
-    "vmap-lorenz": "vmap of an ODE solver",
-    "mjwarp-1": "MuJoCo humanoid, 1 world",
-    "mjwarp-256": "MuJoCo humanoid, 256 worlds",
-    "mjwarp-4096": "MuJoCo humanoid, 4096 worlds",
-    "warp-cg": "Warp's conjugate gradient",
-    "chain-3": "Three small kernels",
+CORE = "Rust loops, over hand-written CUDA graphs"
+# By the first word of a case's name.
+FAMILIES = {
+    "jit": "PyTorch loops, over JAX",
+    "grad": "Gradients, over JAX",
+    "vmap": "vmap of loops, over JAX",
+    "lib": "PyTorch libraries, over eager or torch.compile",
+    "torch": "PyTorch by hand, over a graph for each pass",
+    **dict.fromkeys(("warp", "mjwarp", "newton"), "Warp programs, over Warp's graphs"),
 }
-# For each family of cases, the fields that time a peer.
-PEERS = {
-    "jit": {"baseline_us": "JAX", "graph_a_pass_us": "torch.compile"},
-    "vmap": {"baseline_us": "JAX"},
-    "mjwarp": {"baseline_us": "Warp"},
-    "warp": {"baseline_us": "Warp"},
-    "chain": {"baseline_us": "CUDA's WHILE"},
-}
+PEERS = ("baseline_us", "graph_a_pass_us", "torch_compile_us", "eager_us")
 
 
-def beside_its_fastest_peer(row: dict[str, Any]) -> dict[str, Any]:
-    peers = PEERS[row["case"].split("-")[0]]
-    time, peer = min((row[field], peer) for field, peer in peers.items() if field in row)
-    name = f"{PROGRAMS[row['case']]} (over {peer})"
-    return row | {"case": name, "baseline_us": time, "speedup": time / row["graphloop_us"]}
+def speedup(row: dict[str, Any]) -> float:
+    return float(min(row[peer] for peer in PEERS if peer in row) / row["graphloop_us"])
+
+
+def bar(name: str, value: float) -> dict[str, Any]:
+    times = {"baseline_us": value, "graphloop_us": 1, "speedup": value}
+    return {"case": name, "lowering": "", "identical": True, **times}
+
+
+def summary(name: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    worst = min(rows, key=speedup)
+    verb = "loses" if speedup(worst) < 1 else "worst"
+    return [
+        bar(f"{name}: mean of {len(rows)}", statistics.geometric_mean(map(speedup, rows))),
+        bar(f"{verb}: {worst['case']}", speedup(worst)),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("core", type=Path, help="what `graphloop bench --json` printed")
-    parser.add_argument("python", type=Path, help="what `python -m graphloop.bench --json` printed")
+    parser.add_argument(
+        "python", type=Path, nargs="+", help="what `python -m graphloop.bench --json` printed"
+    )
     arguments = parser.parse_args()
-    core, python = (json.loads(path.read_bytes()) for path in (arguments.core, arguments.python))
-    if core["device"] != python["device"]:
-        parser.error(f"one result is from {core['device']}, and the other from {python['device']}")
-    rows = {row["case"]: row for row in core["rows"] + python["rows"]}
-    if missing := [case for case in PROGRAMS if case not in rows]:
-        parser.error(f"the results have no row for {', '.join(missing)}")
-    chosen = [beside_its_fastest_peer(rows[case]) for case in PROGRAMS]
+    core, *others = (json.loads(path.read_bytes()) for path in (arguments.core, *arguments.python))
+    families: dict[str, list[Any]] = {name: [] for name in FAMILIES.values()} | {CORE: core["rows"]}
+    for result in (core, *others):
+        if result["device"] != core["device"]:
+            parser.error(f"one result is from {core['device']}, and another from {result['device']}")
+        if left := [each["case"] for each in result.get("failed", []) + result.get("skipped", [])]:
+            parser.error(f"the results have no row for {', '.join(left)}")
+    for row in (row for result in others for row in result["rows"] + result.get("libraries", [])):
+        families[FAMILIES[row["case"].split("-")[0]]].append(row)
+    if missing := [name for name, rows in families.items() if not rows]:
+        parser.error(f"the results have no row for: {'; '.join(missing)}")
+    families = {"All": [row for rows in families.values() for row in rows], **families}
+    bars = [each for name, rows in families.items() for each in summary(name, rows)]
     machine = {field: core[field] for field in ("backend", "device", "driver")}
-    print(json.dumps(machine | {"baseline": "the fastest peer", "rows": chosen}))
+    print(json.dumps(machine | {"baseline": "the fastest peer, as geometric means", "rows": bars}))
 
 
 if __name__ == "__main__":

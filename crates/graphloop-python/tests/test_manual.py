@@ -35,9 +35,10 @@ def test_the_extras_ask_for_the_releases_that_are_supported():
 
 
 def chart_of(folder, cases, device="H200"):
-    times = {"graphloop_us": 2, "baseline_us": 8, "jax_default_us": 9, "graph_a_pass_us": 6}
-    core = {"backend": "cuda", "device": "H200", "driver": "CUDA 13.0", "rows": []}
-    python = {"device": device, "rows": [{"case": case, **times} for case in cases]}
+    times = {"graphloop_us": 2, "baseline_us": 16, "jax_default_us": 1, "graph_a_pass_us": 8}
+    slow = {"case": "chain-3", "graphloop_us": 2, "baseline_us": 1}
+    core = {"backend": "cuda", "device": "H200", "driver": "CUDA 13.0", "rows": [slow]}
+    python = {"device": device, "rows": [{"case": f"{case}-a", **times} for case in cases]}
     files = [folder / "core.json", folder / "python.json"]
     for file, result in zip(files, (core, python), strict=True):
         file.write_text(json.dumps(result))
@@ -45,16 +46,17 @@ def chart_of(folder, cases, device="H200"):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
-def test_the_chart_takes_each_programs_fastest_peer(tmp_path):
-    rows = json.loads(chart_of(tmp_path, runpy.run_path(CHART)["PROGRAMS"]).stdout)["rows"]
-    speedups = {row["case"]: row["speedup"] for row in rows}
-    assert speedups["Sinkhorn (over torch.compile)"] == 3
-    assert speedups["MuJoCo humanoid, 1 world (over Warp)"] == 4
+def test_the_chart_has_the_mean_and_the_worst_of_all_rows_beside_their_fastest_peers(tmp_path):
+    rows = json.loads(chart_of(tmp_path, runpy.run_path(CHART)["FAMILIES"]).stdout)["rows"]
+    speedups = [(row["case"], row["speedup"]) for row in rows]
+    assert speedups[0] == ("All: mean of 9", pytest.approx((4**8 / 2) ** (1 / 9)))
+    assert speedups[1] == ("loses: chain-3", 0.5)
+    assert ("worst: grad-a", 4) in speedups
 
 
 def test_the_chart_refuses_missing_rows_and_mixed_machines(tmp_path):
-    assert "no row for jit-cg-stencil" in chart_of(tmp_path, ["jit-cg-dense"]).stderr
-    assert "the other from H100" in chart_of(tmp_path, [], device="H100").stderr
+    assert "no row for: Gradients" in chart_of(tmp_path, ["jit"]).stderr
+    assert "another from H100" in chart_of(tmp_path, [], device="H100").stderr
 
 
 def test_the_api_reference_is_that_of_the_docstrings():
