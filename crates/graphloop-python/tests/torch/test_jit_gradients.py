@@ -222,6 +222,12 @@ def dropout(x, W):
     return x
 
 
+def checkpointed(x, W):
+    while x.norm() < 9:
+        x = x + checkpoint(lambda y: (y @ W).abs() + 0.2, x, use_reentrant=False)
+    return x
+
+
 def over_rows(x, W):
     state = x
     for row in W.repeat(5, 1):
@@ -246,7 +252,17 @@ def complex_numbers(x, W):
 PROGRAMS = [
     *(fixed_point, may_make_no_pass, nested, returns_early, indexed_writes, in_place),
     *(growing_list, growing_tensor, masked, stopped, truncated, untaken_nan, unused_infinity),
-    *(unreached, straight_through, implicit, forces, dropout, over_rows, solves, complex_numbers),
+    *(
+        unreached,
+        straight_through,
+        implicit,
+        forces,
+        dropout,
+        checkpointed,
+        over_rows,
+        solves,
+        complex_numbers,
+    ),
 ]
 
 
@@ -441,6 +457,28 @@ class TestWithAutograd:
             args = step(start.cos() @ W.t().exp().sin()) / factor, start, slope.detach()
             assert_same(jitted(*args), adjoint(*args), **CLOSE)
         assert jitted.recordings == 3
+
+    def test_a_backward_pass_with_effects_runs_in_python(self, device):
+        seen = []
+
+        class Counted(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                return x / 2
+
+            @staticmethod
+            def backward(context, gradient):
+                seen.append(None)
+                return gradient * len(seen)
+
+        def counted(x):
+            while x.abs().max() > 0.01:
+                x = Counted.apply(x)
+            return x
+
+        want, _ = gradients_of(counted, *leaves(device, 3)), seen.clear()
+        with pytest.warns(gl.CaptureWarning, match="it has effects"):
+            assert_same(gradients_of(gl.jit(counted), *leaves(device, 3)), want)
 
     def test_regions_carry_gradients(self, device):
         def stages(x, w):

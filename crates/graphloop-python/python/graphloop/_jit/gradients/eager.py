@@ -44,9 +44,14 @@ class _Machine:
 
     def _attach(self, op: ir.Op, rule: ir.Region) -> list[Tensor]:
         _, outputs, inputs, gradients, is_once = op.args
+        given = [*map(self.read, inputs)]
         around = {value: self.read(value) for value in ir.read_from_around(rule)}
 
         def backward(attached: list[Tensor], slopes: list[Tensor]) -> list[Tensor | None]:
+            if why := next((each for each in gradients if isinstance(each, str)), None):
+                needs = (t.requires_grad for t, g in zip(given, gradients, strict=True) if g == why)
+                if any(needs):
+                    raise NotImplementedError(f"{op.line}: a second derivative of this: {why}")
             # A saved output has the history that it got from the function.
             saved = {v: t for v, t in zip(outputs, attached, strict=True) if v not in inputs}
             params = [torch.ones((), dtype=torch.bool), *(each.contiguous() for each in slopes)]
@@ -55,7 +60,7 @@ class _Machine:
 
         kind = _Once if is_once else _Attached
         values = [self.read(value).detach() for value in outputs]
-        return [*kind.apply(backward, values, *map(self.read, inputs))]
+        return [*kind.apply(backward, values, *given)]
 
 
 class _Attached(torch.autograd.Function):

@@ -117,9 +117,9 @@ class Reverse:
         found = iter(rule.yields)
         for value, gradient in zip(op.args[2], op.args[3], strict=True):
             made = next(found) if isinstance(gradient, ir.Value) else None
-            if value in self._active and gradient is None:
-                cause = "an `autograd.Function` was traced without this gradient in view"
-                raise refusal(cause, "Make its argument without writing in place.", op.line)
+            if value in self._active and isinstance(gradient, str):
+                cause = f"the backward pass of an `autograd.Function` cannot be traced: {gradient}"
+                raise refusal(cause, "Apply it outside the loop.", op.line)
             if value in self._active and made:
                 out.add(slopes, value, rules.fitted(out, Slope(made, when, False), value))
 

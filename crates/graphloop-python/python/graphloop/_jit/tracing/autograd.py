@@ -5,6 +5,7 @@ given it. So in a trace that *follows* autograd, a gradient flows through every 
 is a `detach` view, and each `autograd.Function` brings its backward pass along.
 """
 
+import traceback
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -61,6 +62,12 @@ def _is_made_in_cpp(tensor: Any) -> bool:
     """Whether it comes from an extension's own `torch::autograd::Function`."""
     history = tensor.grad_fn if isinstance(tensor, Tensor) and tensor._base is None else None
     return history is not None and history.name().startswith("torch::autograd::CppNode")
+
+
+def _is_checkpoints() -> bool:
+    """Whether `checkpoint` itself is asking, which changes no gradient."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return next(m for m in modules if not m.startswith("graphloop.")) == "torch.utils.checkpoint"
 
 
 class Autograd:
@@ -218,7 +225,7 @@ class Autograd:
         if name in ("__get__", "__set__"):
             name = getattr(function.__self__, "__name__", "") + "_" * (name == "__set__")
         self._new = None
-        if name in _HOOKS and not self._trace.tracer.is_real(args[0]):
+        if name in _HOOKS and not self._trace.tracer.is_real(args[0]) and not _is_checkpoints():
             self.refuse(f"`{name}` reaches into autograd's graph, which a recording does not make")
         if name == "data" and args[0].requires_grad:
             self._data.add(self._trace.tracer.value_of(args[0]).root)

@@ -14,7 +14,9 @@ def incoming(marker: Any, at: int) -> NoReturn:
 
 
 def attach(marker: Any, outputs: Any, inputs: Any, gradients: Any, is_once: bool) -> NoReturn:
-    """The outputs, whose inputs get these gradients. Without any, they have not been traced."""
+    """The outputs, whose inputs get these gradients. Each is a value, `False` for none, or the
+    reason why it could not be traced.
+    """
     raise NotImplementedError
 
 

@@ -9,15 +9,17 @@ from torch import Tensor
 
 from ... import _patches
 from ..._frameworks.private import Private
-from ..refusal import Line, here
+from ..refusal import here, refuse
+from ..state import atoms
 from ..state.heap import no_torch_function
 from . import traced
 from .autograd import Barrier, is_differentiable
 from .marks import attach, in_backward, incoming
-from .trace import Trace
+from .trace import Checkpoint, Trace
 from .traced import Value
 
 _AnyFunction = Private("torch.autograd.function:_SingleLevelFunction")
+_UNAWARES = "its argument has come to need a gradient by a write in place"
 
 
 class OwnGradients:
@@ -77,12 +79,24 @@ class OwnGradients:
             return returned
         line, marker = here(), Value((), (), torch.bool)
         self._trace.emit(traced.Op(in_backward, (), line, results=marker))
-        gradients: list[Any] = [None] * len(places)
-        is_once = False
+        found: dict[int, Value] = {}
+        is_once, why = False, _UNAWARES
         if context and not self._is_in_backward:
-            found, is_once = self._backward(context, marker, outputs, followed, line)
-            for which, at in enumerate(places):
-                gradients[which] = found.get(at, False) if is_traced[which] else None
+            before = self._trace.checkpoint()
+            try:
+                found, is_once = self._backward(context, marker, outputs, followed, before)
+            except Exception as error:
+                if before.irreversible != self._trace.irreversible:
+                    raise
+                # That matters only if a gradient comes this way.
+                self._trace.roll_back(before)
+                is_traced, why = [False] * len(places), vars(error).get("cause", repr(error))
+        else:
+            is_traced = [False] * len(places)
+        gradients = [
+            found.get(at, False) if is_so else why
+            for at, is_so in zip(places, is_traced, strict=True)
+        ]
         olds = [tracer.value_of(each) for each in followed]
         news = [self._autograd.give_new_root(each) for each in followed]
         args = marker, olds, inputs, gradients, is_once
@@ -90,12 +104,12 @@ class OwnGradients:
         return returned
 
     def _backward(
-        self, context: Any, marker: Value, outputs: Any, followed: list[Tensor], line: Line
+        self, context: Any, marker: Value, outputs: Any, followed: list[Tensor], before: Checkpoint
     ) -> tuple[dict[int, Value], bool]:
         """Traces a backward pass as a branch. Gives its results, and whether they end there."""
-        trace, tracer = self._trace, self._trace.tracer
+        trace, tracer, line = self._trace, self._trace.tracer, here()
         trace.emit(branch := traced.If(marker, line))
-        before = len(trace.failures), len(trace.messages), trace.heap.changes().keys()
+        made_before = len(trace.failures), len(trace.messages)
 
         def gradient_of(output: Any) -> Tensor | None:
             if not isinstance(output, Tensor):
@@ -119,11 +133,12 @@ class OwnGradients:
         writes = any(
             root not in made and not root.is_phi for root in traced.written_in(branch.then)
         )
-        after = len(trace.failures), len(trace.messages), trace.heap.changes().keys()
-        if writes or after != before:
-            self._autograd.refuse(
-                "the backward pass of an `autograd.Function` has effects, or may raise"
-            )
+        with no_torch_function():
+            held = before.state.values()
+            writes |= not all(atoms.same_contents(place.read(), was) for place, was in held)
+        writes |= not trace.heap.changes().keys() <= before.state.keys()
+        if writes or made_before != (len(trace.failures), len(trace.messages)):
+            refuse("it has effects, or may raise", "")
         results = dict(enumerate(returned if isinstance(returned, tuple) else (returned,)))
         results = {at: each for at, each in results.items() if each is not None}
         with no_torch_function():
