@@ -480,6 +480,18 @@ class TestWithAutograd:
         with pytest.warns(gl.CaptureWarning, match="it has effects"):
             assert_same(gradients_of(gl.jit(counted), *leaves(device, 3)), want)
 
+    def test_a_function_that_is_applied_out_of_sight_runs_in_python(self, device):
+        unseen = eval("lambda x: apply(x, 64)", {"apply": rounded})
+
+        def loop(x):
+            while x.abs().max() > 0.3:
+                x = unseen(x / 2)
+            return x
+
+        with pytest.warns(gl.CaptureWarning, match="without source"):
+            got = gradients_of(gl.jit(loop), *leaves(device, 3))
+        assert_same(got, gradients_of(loop, *leaves(device, 3)))
+
     def test_regions_carry_gradients(self, device):
         def stages(x, w):
             for scale in x.detach().cpu().numpy():

@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from .. import trees
 from ..refusal import Line, refuse
 from ..state.heap import no_torch_function
 from . import traced
@@ -58,10 +57,11 @@ def _base(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def _is_made_in_cpp(tensor: Any) -> bool:
-    """Whether it comes from an extension's own `torch::autograd::Function`."""
-    history = tensor.grad_fn if isinstance(tensor, Tensor) and tensor._base is None else None
-    return history is not None and history.name().startswith("torch::autograd::CppNode")
+def _is_users_own(history: Any) -> bool:
+    """Whether a node of autograd's is that of a `Function`, in Python or in an extension."""
+    if isinstance(history, torch.autograd.function.BackwardCFunction):
+        return history._forward_cls is not Barrier
+    return type(history).__name__ == "CppFunction" and "CppNode" in history.name()
 
 
 def _is_checkpoints() -> bool:
@@ -92,6 +92,8 @@ class Autograd:
         """The roots whose memory a function's output shares, and those that a write has missed."""
         self._data: set[Value] = set()
         """The roots that need a gradient, and that `.data` has handed out."""
+        self.contexts: set[object] = set()
+        """Those of the calls of an `autograd.Function` that have been traced."""
         self.functions = 0
         """How many calls of an `autograd.Function` are under way."""
         self._new: object = None
@@ -135,7 +137,17 @@ class Autograd:
         if value.root in self._stale:
             self.refuse(*_SHARED)
         with no_torch_function():
+            if is_recorded and not self.functions:
+                self._check_history(tensor)
             return value if is_recorded and not self.is_stopped(tensor) else self._stopped(value)
+
+    def _check_history(self, tensor: Tensor) -> None:
+        """Refuses the output of a `Function` whose call has not been seen."""
+        # It may be a view, which was taken without grad mode.
+        made = tensor if id(tensor) in self._unrecorded else _base(tensor)
+        history = None if self._trace.tracer.is_real(made) else made.grad_fn
+        if history not in self.contexts and _is_users_own(history):
+            self.refuse("an `autograd.Function` is applied in C++, or by code without source")
 
     def source_of(self, tensor: Tensor) -> Value:
         """As a phi takes it. A result that is an old tensor differs from that tensor detached."""
@@ -248,11 +260,7 @@ class Autograd:
         if stand_in is not None:
             result = proceed(function, (stand_in, *args[1:]), kwargs)
             return args[0] if result is stand_in else result
-        result = proceed(function, args, kwargs)
-        with no_torch_function():
-            if any(map(_is_made_in_cpp, trees.leaves(result))):
-                self.refuse(f"the gradient of `{name}` is written in C++, out of sight")
-        return result
+        return proceed(function, args, kwargs)
 
     def _for_write(self, tensor: Any = None) -> Tensor | None:
         """What takes a write in the place of a tensor whose history could not be put back."""

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ... import _patches
-from ..._frameworks.private import Private
 from ..refusal import here, refuse
 from ..state import atoms
 from ..state.heap import no_torch_function
@@ -18,7 +17,6 @@ from .marks import attach, in_backward, incoming
 from .trace import Checkpoint, Trace
 from .traced import Value
 
-_AnyFunction = Private("torch.autograd.function:_SingleLevelFunction")
 _UNAWARES = "its argument has come to need a gradient by a write in place"
 
 
@@ -28,15 +26,17 @@ class OwnGradients:
         self._is_in_backward = False
 
     def watch(self, is_tracing: Callable[[], bool], until: contextlib.ExitStack) -> None:
-        """Has every `autograd.Function` come here, under whatever name its `apply` is called."""
-        owner = _AnyFunction.get()
+        """Has the calls come here. One that passes by is refused where its output is used."""
+        original = vars(torch.autograd.Function)["apply"]
 
         def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
-            real = super(owner, kind).apply  # type: ignore[misc]
+            real = original.__get__(None, kind)
             if kind is Barrier or not is_tracing() or not torch.is_grad_enabled():
                 return real(*args, **kwargs)
             with no_torch_function():
-                self._autograd.meet(args)
+                self._autograd.meet([*args, *kwargs.values()])
+            if any(isinstance(each, Tensor) for each in kwargs.values()):
+                return real(*args, **kwargs)
             return (
                 self._apply(real, args, kwargs)
                 if self._autograd.is_following
@@ -44,7 +44,7 @@ class OwnGradients:
             )
 
         if self._autograd.is_following is not False:
-            _patches.replace(owner, "apply", classmethod(apply), until)
+            _patches.replace(torch.autograd.Function, "apply", classmethod(apply), until)
 
     def _apply(self, real: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self._autograd.may_do_without, tracer = True, self._trace.tracer
@@ -68,6 +68,7 @@ class OwnGradients:
         with no_torch_function():
             followed = [each for each in outputs if getattr(each, "grad_fn", None)]
             context = followed[0].grad_fn if followed else None
+            self._autograd.contexts.add(context)
             tensors = (each for each in outputs if isinstance(each, Tensor))
             followed = followed or [each for each in tensors if is_differentiable(each)]
             if any(tracer.is_real(each) or any(each is arg for arg in given) for each in followed):
