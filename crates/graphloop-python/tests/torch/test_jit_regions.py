@@ -324,6 +324,20 @@ def test_a_loop_that_stays_on_the_host_warns_once_and_is_explained(x):
     assert log == []
 
 
+def test_a_loop_that_yields_under_a_tensors_control_is_explained(x):
+    def halves(x):
+        while x.sum() > 1:
+            if x[0] < 0.01:
+                yield x
+                return
+            yield (x := x / 2) * on_host()
+
+    jitted = gl.jit(lambda x: [*halves(x)], compile=False)
+    with pytest.warns(gl.CaptureWarning, match="stays on the host.*yields"):
+        assert_same(jitted(x), [*halves(x)])
+    assert [each.kind for each in jitted.explain().in_python] == ["function", "loop"]
+
+
 def test_a_loop_over_items_that_a_tensor_ends_is_explained(x):
     def function(batches):
         for batch in batches:

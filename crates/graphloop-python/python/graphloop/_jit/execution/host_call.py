@@ -260,7 +260,11 @@ class HostCall:
 
     def on_host(self, region: Region) -> Any:
         site = self._host.sites.get(region)
-        return self._watching(site) if site and site in self._tries else _UNWATCHED
+        return (
+            self._watching(site)
+            if site and site in self._tries and not region.yields
+            else _UNWATCHED
+        )
 
     @contextlib.contextmanager
     def _watching(self, site: Site) -> Iterator[None]:

@@ -18,6 +18,7 @@ from .recording_cache import NothingToGain, Recordings, Refusal
 FEWEST_OPERATORS = 32
 """A loop that is unrolled to fewer is not worth a launch and its compilation."""
 MANY_ENTRIES, FEWEST_PASSES = 8, 2
+_YIELDS = ("it yields to code that runs as Python", "Append the items to a list, and return that.")
 _OVER_ITEMS = (
     "it goes over Python's own items, and hands no tensor from pass to pass",
     "Stack the items in a tensor, and index that in a loop over a `range`.",
@@ -57,9 +58,11 @@ class Site:
         results: dict[str, Any] = {}
         values = [given.get(name, results) for name in self.region.inputs]
         root, recordings = (function, (results, _keep, *values), dict[str, Any]()), self.recordings
-        self._is_passed_over = not self._carries_tensors(function, given)
+        self._is_passed_over = self.region.yields or not self._carries_tensors(function, given)
         if self._is_passed_over:
-            self.refusal = Refusal(self.region.line, *_OVER_ITEMS)
+            self.refusal = Refusal(
+                self.region.line, *(_YIELDS if self.region.yields else _OVER_ITEMS)
+            )
             return None
         with recordings.lock:
             self.refusal = recordings.call(root)

@@ -11,7 +11,7 @@ import weakref
 from typing import Any, NamedTuple
 
 from ..frontend import source
-from ..frontend.nodes import in_scope, parsed, suspends
+from ..frontend.nodes import in_scope, parsed
 from ..frontend.source import RUNTIME
 from .liveness import Loop, Names, live_before
 from .outline import EXIT, RESULTS, Region, deciding_tests, outline
@@ -61,11 +61,7 @@ def _make(function: types.FunctionType) -> Twin | None:
     if isinstance(node, ast.FunctionDef) and not any(map(_hides_a_variable, nodes)):
         live: dict[Loop, Names] = {}
         live_before(node.body, frozenset(), loops=live)
-        regions = {
-            loop: outline(node, code, loop, names)
-            for loop, names in live.items()
-            if not suspends(loop)
-        }
+        regions = {loop: outline(node, code, loop, names) for loop, names in live.items()}
     is_constructor = code.co_name == "__init__" and isinstance(node, ast.FunctionDef)
     if is_constructor:
         node.body += parsed(node, "return None")  # type: ignore[operator]
@@ -167,9 +163,10 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_While(self, node: Any) -> list[Any]:
-        # A loop in an arm that ends another stands there a second time.
-        if not (original := self._by_position.get((node.lineno, node.col_offset))):
+        if not self._regions:
             return [self.generic_visit(node)]
+        # A loop in an arm that ends another stands there a second time.
+        original = self._by_position[node.lineno, node.col_offset]
         region, number = self._regions[original], self._numbers[original]
         if isinstance(node, ast.While):
             self.visit_If(node)

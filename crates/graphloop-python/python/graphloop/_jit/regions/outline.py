@@ -16,7 +16,7 @@ import types
 from dataclasses import dataclass
 from typing import Any
 
-from ..frontend.nodes import SCOPES, in_scope, parsed
+from ..frontend.nodes import SCOPES, in_scope, parsed, suspends
 from ..refusal import Line
 from .liveness import Loop, Names, bound, live_before, used
 
@@ -43,6 +43,8 @@ class Region:
     """The variable that it loops over, if that is all."""
     ends_by_data: bool
     """Whether more than a count decides when it ends."""
+    yields: bool
+    """Such a loop is only watched, so that it can be explained."""
     code: types.CodeType | None = None
 
 
@@ -82,6 +84,7 @@ def outline(function: ast.FunctionDef, code: types.CodeType, loop: Loop, live: N
         if isinstance(loop, ast.For) and isinstance(loop.iter, ast.Name)
         else None,
         ends_by_data=_ends_by_data(loop),
+        yields=suspends(loop),
     )
 
 
