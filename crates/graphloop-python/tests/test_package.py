@@ -45,6 +45,6 @@ assert not graph.launch().finishes_within(0.05)
 @pytest.mark.skipif(gl.has_gpu(), reason="this machine has a GPU")
 def test_without_a_gpu_the_benchmark_invents_no_row():
     results = json.loads(python("-m", "graphloop.bench", "--json").stdout)
-    assert (results["rows"], len(results["skipped"])) == ([], 44)
+    assert (results["rows"], len(results["skipped"])) == ([], 54)
     named = python("-m", "graphloop.bench", "--case", "torch-cg")
     assert (named.returncode, named.stderr) == (1, "error: torch-cg: there is no GPU\n")

@@ -8,6 +8,8 @@ use crate::program::{Control, Site};
 const ANY_TRIPS: [f64; 5] = [1.0, 3.0, 10.0, 30.0, 300.0];
 /// How the entries of a loop whose trip count varies are taken to lie around their mean.
 const SPREAD: [f64; 5] = [0.6, 0.8, 0.95, 1.15, 1.5];
+/// How the next launches are taken to lie around one that was seen, if those that were seen differ.
+const NEARBY: [f64; 7] = [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15];
 
 /// The tallies of some real launches.
 #[derive(Default)]
@@ -48,13 +50,13 @@ impl Expectation {
             return Self { outcomes: outcomes.collect(), known };
         };
 
-        let mut outcomes = Vec::new();
+        let (mut outcomes, mut steady) = (Vec::new(), Vec::new());
         for tallies in tallies.filter(|tallies| tallies[loop_tally::ENTRIES] > 0) {
             let (entries, passes) = (tallies[loop_tally::ENTRIES], tallies[loop_tally::PASSES]);
             let most = tallies[loop_tally::MOST] as f64;
             let (others, rest) = (entries as f64 - 1.0, passes as f64 - most);
             if rest >= others * most {
-                outcomes.push(outcome(most, 1.0));
+                steady.push(most);
                 continue;
             }
             // Of the entries besides the longest only the mean is known, so allow for a spread.
@@ -63,6 +65,7 @@ impl Expectation {
             outcomes
                 .extend(SPREAD.map(|by| outcome((by * rest / others).min(most), weight * share)));
         }
+        outcomes.extend(of_launches(&steady));
         if outcomes.is_empty() {
             outcomes.extend(limits.expected.map(|passes| outcome(passes as f64, 1.0)));
         }
@@ -77,4 +80,25 @@ impl Expectation {
         outcomes.iter_mut().for_each(|each| each.value = each.value.round().clamp(least, cap));
         Self { outcomes, known }
     }
+}
+
+/// The outcomes of launches that each had one trip count. A count that varies will not come again,
+/// and a long stretch that just fits it would skip most of its passes at the next.
+fn of_launches(counts: &[f64]) -> impl Iterator<Item = Outcome> {
+    let varies = counts.iter().any(|&count| count != counts[0]);
+    let factors = if varies { &NEARBY[..] } else { &[1.0] };
+    let weight = 1.0 / factors.len() as f64;
+    counts
+        .iter()
+        .flat_map(move |count| factors.iter().map(move |by| Outcome { value: count * by, weight }))
+}
+
+#[test]
+fn only_a_trip_count_that_has_not_varied_is_expected_to_come_again() {
+    let chance_of_68 = |counts: &[f64]| {
+        let expected = Expectation { outcomes: of_launches(counts).collect(), known: true };
+        expected.mean(|passes| (passes.round() == 68.0).into())
+    };
+    assert_eq!(chance_of_68(&[68.0; 4]), 1.0);
+    assert!(chance_of_68(&[68.0, 68.0, 68.0, 67.0]) < 0.15);
 }

@@ -39,6 +39,7 @@ SCENES: dict[str, tuple[str, ...]] = {
     "newton-ik": ("newton",),
     "warp-taylor-green": (),
     "mjwarp-learning": ("mujoco_warp", "torch"),
+    "mjwarp-learning-4": ("mujoco_warp", "torch"),
     "warp-tiny-40": (),
     "warp-tiny-40-again": (),
     "mjwarp-1-again": ("mujoco_warp",),

@@ -76,9 +76,9 @@ class _Reach:
 
 
 class _Learner:
-    """A PyTorch policy and a step of 256 of MuJoCo Warp's humanoids, in one `torch.cuda.graph`."""
+    """A PyTorch policy and steps of 256 of MuJoCo Warp's humanoids, in one `torch.cuda.graph`."""
 
-    def __init__(self) -> None:
+    def __init__(self, substeps: int) -> None:
         import mujoco_warp
         import torch
 
@@ -92,7 +92,8 @@ class _Learner:
         @torch.no_grad()
         def act_and_step() -> None:
             controls.copy_(self.policy(torch.cat([qpos, qvel], dim=1)))
-            mujoco_warp.step(model, data)
+            for _ in range(substeps):
+                mujoco_warp.step(model, data)
 
         self.whole, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         torch.cuda.synchronize()
@@ -104,6 +105,10 @@ class _Learner:
 
     def step(self) -> None:
         self.whole.replay()
+
+
+def _joints(learner: _Learner) -> list[Any]:
+    return [learner.data.qpos, learner.data.qvel]
 
 
 @wp.kernel
@@ -161,7 +166,8 @@ SCENES = {
     ),
     "newton-ik": Scene(_Reach, 10, lambda it: [it.joints]),
     "warp-taylor-green": Scene(_taylor_green, 25, lambda it: [it._u_field.dof_values]),
-    "mjwarp-learning": Scene(_Learner, 40, lambda it: [it.data.qpos, it.data.qvel]),
+    "mjwarp-learning": Scene(partial(_Learner, 1), 40, _joints),
+    "mjwarp-learning-4": Scene(partial(_Learner, 4), 10, _joints),
     "warp-tiny-40": _captured(_tiny_kernels, 200, again=False),
     "warp-tiny-40-again": _captured(_tiny_kernels, 20, again=True),
     "mjwarp-1-again": _captured(_one_humanoid, 10, again=True),

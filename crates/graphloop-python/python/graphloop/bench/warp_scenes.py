@@ -4,7 +4,6 @@ Their atomics add in another order in each run, so Warp runs each twice, and gra
 are held to the distance between those two.
 """
 
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -105,7 +104,9 @@ def measure(scene: Scene, lowering: str) -> dict[str, Any]:
         # One that is captured anew in every frame is never tuned.
         graph = graph if graph is _graph_of(ours.program) else None
     turns = [[player.run() for player in players] for _ in range(RUNS + 1)]
-    baseline, time_ours = (statistics.median(turn[at][0] for turn in turns[1:]) for at in (0, 2))
+    # The work of a scene that does not rewind changes from turn to turn.
+    times = sorted(((turn[0][0], turn[2][0]) for turn in turns[1:]), key=lambda t: t[0] / t[1])
+    baseline, time_ours = times[RUNS // 2]
 
     def distance(other: int) -> float:
         pairs = ((turn[0][1], turn[other][1]) for turn in turns)
