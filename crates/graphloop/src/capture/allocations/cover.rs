@@ -17,6 +17,11 @@ fn rounded(block: &Range<Address>) -> Range<Address> {
     block.start..block.start + (block.end - block.start).next_multiple_of(GRAIN)
 }
 
+/// The bytes behind a block that the driver gives to no other while it lives.
+pub(in crate::capture) fn padding(block: &Range<Address>) -> Range<Address> {
+    block.end..rounded(block).end
+}
+
 impl Addresses {
     pub fn of<'a>(blocks: impl IntoIterator<Item = &'a Range<Address>>) -> Self {
         let mut runs: Vec<_> = blocks.into_iter().map(rounded).collect();

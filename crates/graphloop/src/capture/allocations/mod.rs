@@ -19,6 +19,7 @@ use graphloop_driver::{Address, Failure, RawExec, RawGraph, RawStream};
 use crate::device::Owned;
 use crate::program::{FixedMemory, Temporaries};
 use crate::{Device, Error, Result};
+pub(super) use cover::padding;
 use cover::{Addresses, Tail};
 use survey::Survey;
 

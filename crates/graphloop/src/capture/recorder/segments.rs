@@ -5,7 +5,7 @@ use std::sync::Arc;
 use graphloop_driver::{CaptureMode, CaptureState, Failure};
 
 use super::{Capturing, Frame, Recorder, check_depth};
-use crate::capture::allocations::Purpose;
+use crate::capture::allocations::{Purpose, padding};
 use crate::capture::uploads;
 use crate::device::Owned;
 use crate::device::recording::Recording;
@@ -166,7 +166,7 @@ impl Recorder {
         if !blocks.is_empty() {
             // The driver knows only the larger blocks that hold them all.
             let bounds = self.state.lock().allocations.get_or_insert_default().clone();
-            bounds.add(blocks.iter().cloned());
+            bounds.add(blocks.iter().flat_map(|block| [block.clone(), padding(block)]));
             recorded.allocations = Some(bounds);
             self.add_allocated(blocks.iter().map(|block| block.start));
         }
