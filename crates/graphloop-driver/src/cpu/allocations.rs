@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::capture::ordinary;
 use super::device::{Answer, Device, Refusal, valid};
-use super::graph::Graphs;
+use super::graph::{GraphNode, Graphs};
 use super::memory::Chunk;
 use super::work::Work;
 use crate::{Address, Allocation, Dependency, LeftAllocated, RawGraph, RawNode};
@@ -39,8 +39,18 @@ fn after_all(nodes: &[RawNode]) -> Vec<Dependency> {
     nodes.iter().copied().map(ordinary).collect()
 }
 
+/// For each node, the first of its chain. A node continues one that no other has continued.
+fn branches(nodes: &[GraphNode]) -> Vec<usize> {
+    let (mut firsts, mut is_last) = (Vec::new(), vec![true; nodes.len()]);
+    for (index, node) in nodes.iter().enumerate() {
+        let continued = node.after.iter().find(|(from, _)| std::mem::take(&mut is_last[*from]));
+        firsts.push(continued.map_or(index, |&(from, _)| firsts[from]));
+    }
+    firsts
+}
+
 impl Device {
-    /// A node that gets the first addresses of its graph which are free by then, or else new ones.
+    /// A node that gets addresses which its ancestors have freed, or else new ones.
     pub(super) fn allocation(
         &self,
         graphs: &Graphs,
@@ -49,34 +59,50 @@ impl Device {
         bytes: u64,
     ) -> Answer<(Work, Address)> {
         valid(bytes > 0 && bytes <= isize::MAX as u64, "an allocation has no such size")?;
-        let (mut chunks, mut taken) = (Vec::new(), Vec::<Range<Address>>::new());
-        let ancestors = graphs.ancestors(graph, after)?;
-        for (node, precedes) in graphs.get(graph)?.nodes.iter().zip(ancestors) {
+        let (nodes, ancestors) = (&graphs.get(graph)?.nodes, graphs.ancestors(graph, after)?);
+        // What each address was last given to, and the branch that has freed it since.
+        let (mut chunks, mut used) = (Vec::new(), Vec::<(Range<Address>, Option<usize>)>::new());
+        for ((node, precedes), branch) in nodes.iter().zip(ancestors).zip(branches(nodes)) {
             match &node.work {
                 Work::Alloc(part) => {
+                    let Range { start, end } = part.taken();
+                    let rest = |(old, by): (Range<Address>, _)| {
+                        [(old.start..old.end.min(start), by), (old.start.max(end)..old.end, by)]
+                    };
+                    used = used.into_iter().flat_map(rest).filter(|it| !it.0.is_empty()).collect();
+                    used.push((start..end, None));
                     chunks.push(&part.chunk);
-                    taken.push(part.taken());
                 }
-                Work::Free(at) if precedes => taken.retain(|part| part.start != *at),
+                Work::Free(at) if precedes => used
+                    .iter_mut()
+                    .filter(|it| it.0.start == *at)
+                    .for_each(|it| it.1 = Some(branch)),
                 _ => {}
             }
         }
+        // As in CUDA, what two branches have freed is not joined.
         let fits = |part: &Part| {
             let Range { start, end } = part.taken();
-            end <= part.chunk.bytes.end && taken.iter().all(|it| it.end <= start || end <= it.start)
+            let met = used.iter().filter(|it| it.0.start < end && start < it.0.end);
+            let is_free =
+                |first: &(_, Option<_>)| first.1.is_some() && met.clone().all(|it| it.1 == first.1);
+            end <= part.chunk.bytes.end && met.clone().next().is_none_or(is_free)
         };
-        let first_fit = |chunk: &Arc<Chunk>| {
-            let ends = taken.iter().map(|part| part.end).filter(|end| chunk.bytes.contains(end));
+        let places = |chunk: &Arc<Chunk>| {
+            let ends = used.iter().map(|it| it.0.end).filter(|end| chunk.bytes.contains(end));
             let at = |start| Part { chunk: chunk.clone(), start, bytes };
-            ends.chain([chunk.bytes.start]).map(at).filter(fits).min_by_key(|part| part.start)
+            ends.chain([chunk.bytes.start]).map(at).filter(fits).collect::<Vec<_>>()
         };
-        let part = match chunks.into_iter().find_map(first_fit) {
-            Some(part) => part,
-            None => {
-                let chunk = Arc::new(Chunk::new(&self.context, bytes.next_multiple_of(CHUNK))?);
-                Part { start: chunk.bytes.start, chunk, bytes }
-            }
-        };
+        chunks.dedup_by_key(|chunk| chunk.bytes.start);
+        let is_fresh = |part: &Part| used.iter().all(|it| !it.0.contains(&part.start));
+        let part =
+            match chunks.into_iter().flat_map(places).min_by_key(|it| (is_fresh(it), it.start)) {
+                Some(part) => part,
+                None => {
+                    let chunk = Arc::new(Chunk::new(&self.context, bytes.next_multiple_of(CHUNK))?);
+                    Part { start: chunk.bytes.start, chunk, bytes }
+                }
+            };
         Ok((Work::Alloc(part.clone()), part.start))
     }
 
