@@ -6,14 +6,12 @@ use std::sync::Arc;
 use super::capture::ordinary;
 use super::device::{Answer, Device, Refusal, valid};
 use super::graph::{GraphNode, Graphs};
-use super::memory::Chunk;
+use super::memory::{Chunk, GRAIN};
 use super::work::Work;
 use crate::{Address, Allocation, Dependency, LeftAllocated, RawGraph, RawNode};
 
 /// What the device says is available, however much is in use.
 const AVAILABLE: u64 = 256 << 20;
-/// A node takes a multiple of this, as in CUDA.
-const GRAIN: u64 = 512;
 /// A graph takes a multiple of this. CUDA's is far larger.
 const CHUNK: u64 = 16 << 10;
 
@@ -31,7 +29,7 @@ impl Part {
     }
 
     pub fn claim(&self) -> Answer<()> {
-        self.chunk.claim(self.taken())
+        self.chunk.claim(self.start..self.start + self.bytes)
     }
 }
 

@@ -15,6 +15,8 @@ use crate::{Address, MemoryKind, Pinned, RawStream, codes};
 /// Every byte of memory that nobody has written.
 pub(super) const POISON: u8 = 0xA5;
 const ALIGNMENT: usize = 256;
+/// An allocation node takes a multiple of this, as in CUDA.
+pub(super) const GRAIN: u64 = 512;
 /// No system maps the first page.
 const NULL_PAGE: Address = 4096;
 /// Freed blocks are held back up to these limits, so that a late use is recognised.
@@ -43,10 +45,14 @@ fn find(address: Address) -> Option<(Block, usize)> {
     let (start, block) = blocks.range(..=address).next_back()?;
     let rest = (block.layout.size() as u64).checked_sub(address - start)?;
     if block.is_chunk && rest > 0 {
-        // A kernel cannot tell where one part ends and the next begins.
+        // A kernel cannot tell where one part ends and the next begins, nor notice the padding.
+        let padded =
+            |(&start, &end): (&Address, &Address)| start + (end - start).next_multiple_of(GRAIN);
         let (parts, mut end) = (PARTS.read(), address);
-        while let Some(part) = part_in(&parts, end).filter(|_| end < address + rest) {
-            end = part.end;
+        while let Some(next) = parts.range(..=end).next_back().map(padded)
+            && end < next.min(address + rest)
+        {
+            end = next;
         }
         let (live, rest) = if end > address { (true, end - address) } else { (false, rest) };
         return Some((Block { live, ..*block }, rest as usize));
@@ -57,6 +63,12 @@ fn find(address: Address) -> Option<(Block, usize)> {
 fn part_in(parts: &BTreeMap<Address, Address>, address: Address) -> Option<Range<Address>> {
     let (&start, &end) = parts.range(..=address).next_back()?;
     (address < end).then_some(start..end)
+}
+
+/// Whether it is behind a live part, where a kernel may go but the driver knows of no memory.
+fn is_padding(address: Address) -> bool {
+    let is_live_chunk = find(address).is_some_and(|(block, _)| block.is_chunk && block.live);
+    is_live_chunk && part_in(&PARTS.read(), address).is_none()
 }
 
 /// Where the chunk that holds an address begins.
@@ -90,7 +102,8 @@ pub(super) fn touch(address: Address, bytes: u64) -> Answer<()> {
 
 /// Refuses a range that work submitted now could not use.
 pub(super) fn admit(address: Address, bytes: u64) -> Answer<()> {
-    let fits = part_in(&PARTS.read(), address).is_none_or(|part| bytes <= part.end - address);
+    let part = part_in(&PARTS.read(), address);
+    let fits = part.map_or_else(|| !is_padding(address), |part| bytes <= part.end - address);
     valid(fits, "a copy or a fill stays within one allocation")?;
     check(address, bytes, |block| block.live || block.reserved, codes::INVALID_VALUE)
 }
@@ -282,7 +295,8 @@ impl Device {
 
     pub fn memory_kind(&self, address: Address) -> Answer<MemoryKind> {
         // A driver knows nothing of an allocation node's memory until a launch has mapped it.
-        Ok(bytes_at(address).map_or(MemoryKind::Pageable, |_| self.context.heap.kind(address)))
+        let is_known = bytes_at(address).is_some() && !is_padding(address);
+        Ok(if is_known { self.context.heap.kind(address) } else { MemoryKind::Pageable })
     }
 
     pub fn memory_range(&self, address: Address) -> Answer<Option<Range<Address>>> {

@@ -47,9 +47,8 @@ fn may_be_allocated(recorded: &Recorded, address: Address) -> Result<bool> {
 }
 
 fn check(recorded: &Recorded, copies: impl IntoIterator<Item = CopyNode>) -> Result<()> {
-    let device = recorded.graph.device();
     let is_pageable =
-        |at| Ok::<_, Error>(at != 0 && device.driver().memory_kind(at)? == MemoryKind::Pageable);
+        |at| Ok::<_, Error>(at != 0 && recorded.memory_kind(at)? == MemoryKind::Pageable);
     for CopyNode { to, from, bytes } in copies {
         if is_pageable(from)? && !is_pageable(to)? && !may_be_allocated(recorded, from)? {
             let size = bytes.map(|bytes| format!(" of {bytes} bytes")).unwrap_or_default();

@@ -4,15 +4,16 @@ use std::ops::Range;
 
 use graphloop_driver::{Address, MemoryKind};
 
-use super::Proof;
+use super::{Proof, Unproved};
 use crate::Device;
-use crate::device::{Allocations, Told};
+use crate::device::Told;
+use crate::program::Recorded;
 
 const MAPPED: &str = "touches memory that may be mapped at a second address";
 
 pub(super) struct Memory<'a> {
     pub device: &'a Device,
-    pub told: Option<&'a Allocations>,
+    pub recorded: &'a Recorded,
 }
 
 /// What one byte is part of.
@@ -74,13 +75,17 @@ impl Memory<'_> {
 
     fn byte(&self, address: Address) -> Proof<Byte> {
         let driver = self.device.driver();
-        let told = self.told.map_or(Told::Between(0..Address::MAX), |told| told.find(address));
+        let told = self
+            .recorded
+            .allocations
+            .as_ref()
+            .map_or(Told::Between(0..Address::MAX), |told| told.find(address));
         let kind = match (driver.memory_range(address)?, &told) {
             (Some(_), Told::Within(block)) => return Ok(Byte::Of(block.clone())),
             (Some(whole), Told::Between(gap)) => {
                 return Ok(Byte::Of(whole.start.max(gap.start)..whole.end.min(gap.end)));
             }
-            (None, _) => driver.memory_kind(address)?,
+            (None, _) => self.recorded.memory_kind(address).map_err(Unproved::Failed)?,
         };
         match (kind, told) {
             (MemoryKind::Device, Told::Within(block)) => Ok(Byte::Of(block)),

@@ -48,7 +48,7 @@ impl From<DriverError> for Unproved {
 /// The footprint of one node of a recording.
 pub(crate) fn of(recorded: &Recorded, node: Node) -> Result<Footprint> {
     let device = recorded.graph.device();
-    let memory = Memory { device, told: recorded.allocations.as_deref() };
+    let memory = Memory { device, recorded };
     let _reading = recorded.reading.lock();
     device.relaxed(|| match prove(recorded, &memory, node) {
         Ok(Ranges { reads, writes }) => Ok(Footprint::Known { reads, writes }),

@@ -43,7 +43,7 @@ pub(super) fn inspect(
             let launch = KernelLaunch { name, blocks, threads, cooperative, clustered };
             (Kind::Kernel(launch), guard_kernel(device, &kernel, &mut handles)?)
         }
-        NodeKind::Copy(copy) => (Kind::Other("a copy"), guard_copy(device, &copy)?),
+        NodeKind::Copy(copy) => (Kind::Other("a copy"), guard_copy(recorded, &copy)?),
         NodeKind::Fill(fill) => (Kind::Other("a fill"), guard_fill(&fill)),
         NodeKind::Empty => (Kind::Empty, Ok(Guardable::Harmless)),
         NodeKind::Host => other("a host callback"),
@@ -69,7 +69,7 @@ pub(super) fn inspect(
     let info = device.info();
     let room = f64::from(info.multiprocessors) * f64::from(info.threads_per_multiprocessor);
     let waves = blocks as f64 * threads.max(64) as f64 / room.max(1.0);
-    let (refused, uncopyable) = placement(device, node.kind)?;
+    let (refused, uncopyable) = placement(recorded, node.kind)?;
     Ok((
         Work {
             kind,
@@ -92,12 +92,12 @@ fn volume(dimensions: [u32; 3]) -> u64 {
 
 /// Why a conditional body refuses a node, and why it cannot be copied.
 fn placement(
-    device: &Device,
+    recorded: &Recorded,
     kind: NodeKind,
 ) -> Result<(Option<&'static str>, Option<&'static str>)> {
     const REFUSED: Option<&str> = Some("cannot be in the body of a conditional node");
-    let driver = device.driver();
-    let pageable = |at| Ok::<_, crate::Error>(driver.memory_kind(at)? == MemoryKind::Pageable);
+    let (device, driver) = (recorded.graph.device(), recorded.graph.device().driver());
+    let pageable = |at| Ok::<_, crate::Error>(recorded.memory_kind(at)? == MemoryKind::Pageable);
     Ok(match kind {
         NodeKind::Kernel(kernel) if kernel.cooperative && !device.can().cooperative_bodies => (
             Some(
@@ -119,7 +119,7 @@ fn placement(
         NodeKind::Child(graph) => {
             let mut verdict = (None, None);
             for node in driver.graph_topology(graph)?.nodes {
-                let (refused, uncopyable) = placement(device, node.kind)?;
+                let (refused, uncopyable) = placement(recorded, node.kind)?;
                 verdict = (verdict.0.or(refused), verdict.1.or(uncopyable));
             }
             verdict
@@ -177,14 +177,14 @@ fn widest(values: u64) -> u64 {
     1 << (values | 16).trailing_zeros()
 }
 
-fn guard_copy(device: &Device, copy: &CopyNode) -> Result<Verdict> {
+fn guard_copy(recorded: &Recorded, copy: &CopyNode) -> Result<Verdict> {
     let CopyNode { to, from, bytes } = *copy;
     let Some(bytes) = bytes.filter(|&bytes| to != 0 && from != 0 && to.abs_diff(from) >= bytes)
     else {
         return Ok(Err("is not a plain run of bytes".into()));
     };
     for address in [to, from] {
-        if device.driver().memory_kind(address)? != MemoryKind::Device {
+        if recorded.memory_kind(address)? != MemoryKind::Device {
             return Ok(Err("leaves the device's memory".into()));
         }
     }

@@ -20,7 +20,7 @@ pub use named::words_in_graph;
 pub(crate) use node_set::NodeSet;
 pub(crate) use outline::{Outline, Site};
 pub(crate) use segment::{Recorded, Segment, sorted};
-pub(crate) use temporaries::{FixedMemory, Temporaries, moved, straddles};
+pub(crate) use temporaries::{FixedMemory, Temporaries, moved, padded, straddles};
 pub(crate) use work::{Edge, EdgeKind, Edges, Guardable, Kind, Work, sinks};
 
 use crate::device::Memory;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use graphloop_driver::{EdgeData, NodeKind, RawFunction, RawGraph, Topology};
+use graphloop_driver::{Address, EdgeData, MemoryKind, NodeKind, RawFunction, RawGraph, Topology};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -47,6 +47,13 @@ pub(crate) struct Segment {
 }
 
 impl Recorded {
+    pub fn memory_kind(&self, address: Address) -> Result<MemoryKind> {
+        match &self.temporaries {
+            Temporaries::Fixed(memory) if memory.holds(address) => Ok(MemoryKind::Device),
+            _ => Ok(self.graph.device().driver().memory_kind(address)?),
+        }
+    }
+
     fn why_unfixed(&self) -> Option<String> {
         let Temporaries::Unfixed(why) = &self.temporaries else { return None };
         Some(format!("a stream-ordered allocation has no fixed memory, since {why}"))

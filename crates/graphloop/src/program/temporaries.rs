@@ -12,6 +12,9 @@ use super::segment::sorted;
 use crate::Device;
 use crate::device::Owned;
 
+/// The driver's allocations in a graph begin at multiples of this.
+const GRAIN: u64 = 512;
+
 #[derive(Default)]
 pub(crate) enum Temporaries {
     /// There are none, or they were not looked into. Their nodes count like any other.
@@ -37,7 +40,12 @@ impl FixedMemory {
         Arc::new(Self { device: device.clone(), bytes, live: Mutex::default() })
     }
 
-    /// Whether a copy or a fill reaches from one of its allocations into the next.
+    /// Whether it has an address, be that in padding of which the driver denies all knowledge.
+    pub(super) fn holds(&self, address: Address) -> bool {
+        self.live.lock().iter().any(|block| padded(block).contains(&address))
+    }
+
+    /// Whether a copy or a fill uses it, and does not stay within one of its allocations.
     pub(super) fn is_straddled_by(&self, node: NodeKind) -> bool {
         let Some((starts, Some(bytes))) = moved(node) else { return false };
         starts.iter().any(|&start| straddles(&(start..start + bytes), &self.live.lock()))
@@ -55,9 +63,14 @@ pub(crate) fn moved(node: NodeKind) -> Option<([Address; 2], Option<u64>)> {
     }
 }
 
-/// Whether some bytes are partly in one of these allocations.
+/// A block with the bytes behind it that the driver gives to no other while it lives.
+pub(crate) fn padded(block: &Range<Address>) -> Range<Address> {
+    block.start..block.start + (block.end - block.start).next_multiple_of(GRAIN)
+}
+
+/// Whether some bytes meet one of these allocations or its padding, and do not lie within it.
 pub(crate) fn straddles(bytes: &Range<Address>, allocations: &[Range<Address>]) -> bool {
-    let meets = |it: &&Range<Address>| it.start < bytes.end && bytes.start < it.end;
+    let meets = |it: &&Range<Address>| it.start < bytes.end && bytes.start < padded(it).end;
     allocations.iter().filter(meets).any(|it| bytes.start < it.start || it.end < bytes.end)
 }
 

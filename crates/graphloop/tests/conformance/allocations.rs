@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
+use graphloop::internal::testing::with_freed_order;
 use graphloop::{Buffer, ErrorKind, Graph, Loop, Lowering, Result, Stream};
 use graphloop_driver::MemoryKind;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use crate::random;
 use crate::scene::{CAP, Scene, driver, lowerings, raw, refused};
 use crate::support::{Decide, Outcome, Rig, need, tests};
 
@@ -119,6 +120,10 @@ fn a_lasting_allocation_may_take_part_of_a_freed_one(rig: &Rig) -> Outcome {
     let pinned = rig.stream.pinned::<u32>(1000)?;
     let program = |s: &Stream, download: bool| {
         let [whole, copy] = copy_of_a(&it, s, pinned.len())?;
+        // Just behind the later allocation's end, where the driver knows of no memory.
+        let behind = whole.slice(copy.len()..)?;
+        s.copy(&behind.slice(..4)?, &it.b.slice(..4)?)?;
+        s.copy(&it.a, &behind.slice(..copy.len())?)?;
         it.kernels.mix(s, [&it.b, &whole.slice(..copy.len())?], 1, Decide::Nothing)?;
         if download {
             s.copy(&pinned, &whole)?;
@@ -129,6 +134,7 @@ fn a_lasting_allocation_may_take_part_of_a_freed_one(rig: &Rig) -> Outcome {
         free(&it, s, &lasting)
     };
     let graph = rig.capture(|s| program(s, false))?;
+    require_on_device(rig, &graph);
     it.check(&graph, [2, 0], |s| program(s, false))?;
     let downloads = rig.stream.capture(|s| program(s, true));
     refused(downloads, ErrorKind::Capture, &["lasts across", "a copy of rows or of host memory"]);
@@ -190,27 +196,19 @@ fn allocations_in_any_pattern_get_fixed_memory(rig: &Rig) -> Outcome {
         }
         Ok(())
     };
-    let (rng_seed, failure_persistence) = (RngSeed::Fixed(1), None);
-    let config = Config {
-        cases: 12,
-        max_shrink_iters: 50,
-        rng_seed,
-        failure_persistence,
-        ..Config::default()
-    };
-    let mut runner = TestRunner::new(config);
-    let outcome = runner.run(&prop::collection::vec(step, 1..24), |steps| {
+    let cases = (prop::collection::vec(step, 1..24), any::<bool>());
+    let checked = random::check(rig, 12, cases, |(steps, is_freed)| {
         let program = |s: &Stream| {
             let pass = |s: &Stream| perform(s, &steps).and_then(|()| it.pass(s, 9, &it.n));
             s.while_loop("", it.n.greater(0), Loop::capped(2), pass).map(drop)
         };
-        let graph = rig.capture(program).unwrap();
+        let options = if is_freed { with_freed_order(rig.options()) } else { rig.options() };
+        let graph = rig.stream.capture_with(&options, program)?;
         require_on_device(rig, &graph);
         it.check(&graph, [2, 0], program).unwrap();
         Ok(())
     });
-    outcome.unwrap();
-    Ok(())
+    checked.map(drop)
 }
 
 fn forks_may_allocate_side_by_side(rig: &Rig) -> Outcome {

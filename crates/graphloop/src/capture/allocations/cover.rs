@@ -5,26 +5,15 @@ use std::ops::Range;
 use graphloop_driver::{Address, Driver, RawGraph, RawNode};
 
 use crate::Result;
-
-/// The driver's allocations in a graph begin at multiples of this.
-const GRAIN: u64 = 512;
+use crate::program::padded;
 
 /// Addresses, as sorted ranges that do not overlap.
 #[derive(Debug, PartialEq)]
 pub(super) struct Addresses(Vec<Range<Address>>);
 
-fn rounded(block: &Range<Address>) -> Range<Address> {
-    block.start..block.start + (block.end - block.start).next_multiple_of(GRAIN)
-}
-
-/// The bytes behind a block that the driver gives to no other while it lives.
-pub(in crate::capture) fn padding(block: &Range<Address>) -> Range<Address> {
-    block.end..rounded(block).end
-}
-
 impl Addresses {
     pub fn of<'a>(blocks: impl IntoIterator<Item = &'a Range<Address>>) -> Self {
-        let mut runs: Vec<_> = blocks.into_iter().map(rounded).collect();
+        let mut runs: Vec<_> = blocks.into_iter().map(padded).collect();
         runs.retain(|run| !run.is_empty());
         runs.sort_unstable_by_key(|run| run.start);
         runs.dedup_by(|next, run| {
@@ -40,7 +29,7 @@ impl Addresses {
     }
 
     pub fn remove(&mut self, block: &Range<Address>) {
-        let Range { start, end } = rounded(block);
+        let Range { start, end } = padded(block);
         let sides =
             |run: &Range<Address>| [run.start..run.end.min(start), run.start.max(end)..run.end];
         self.0 = self.0.iter().flat_map(sides).filter(|side| !side.is_empty()).collect();
@@ -53,7 +42,7 @@ impl Addresses {
     /// Cuts a run in two at the edge of a block that is nearest its middle, if it has one.
     fn cut(&mut self, place: usize, blocks: &[Range<Address>]) -> bool {
         let Range { start, end } = self.0[place];
-        let edges = blocks.iter().map(rounded).flat_map(|block| [block.start, block.end]);
+        let edges = blocks.iter().map(padded).flat_map(|block| [block.start, block.end]);
         let inner = edges.filter(|&edge| start < edge && edge < end);
         let nearest = inner.min_by_key(|edge| edge.abs_diff(start.midpoint(end)));
         nearest.map(|edge| self.0.splice(place..=place, [start..edge, edge..end])).is_some()
@@ -76,23 +65,23 @@ impl Tail<'_> {
         blocks: &[Range<Address>],
         waste: u64,
     ) -> Result<Option<Vec<Range<Address>>>> {
-        let (mut hits, mut misses, mut wasted, mut least) = (Vec::new(), Vec::new(), 0, 0);
-        while let Some(run) = wanted.longest().filter(|_| wasted <= waste) {
-            let bytes = least.max(wanted.0[run].end - wanted.0[run].start);
+        let (mut hits, mut misses, mut wasted) = (Vec::new(), Vec::new(), 0);
+        while let Some(run) = wanted.longest() {
+            let bytes = wanted.0[run].end - wanted.0[run].start;
             let (node, address) = self.driver.add_allocation(self.graph, &self.after, bytes)?;
             self.after = vec![node];
             let (got, lacking) = (address..address + bytes, wanted.bytes());
             wanted.remove(&got);
             if wanted.bytes() < lacking {
                 hits.push(got);
-                least = 0;
                 continue;
             }
-            // The driver does not join what two branches have freed. Or else it fell into room that
-            // was never used, which doubling soon fills.
-            least = if wanted.cut(run, blocks) { 0 } else { 2 * bytes };
-            wasted += bytes;
             misses.push(got);
+            wasted += bytes;
+            // The driver does not join what two branches have freed.
+            if wasted > waste || !wanted.cut(run, blocks) {
+                break;
+            }
         }
         self.free(&misses)?;
         if wanted.bytes() > 0 { self.free(&hits).map(|()| None) } else { Ok(Some(hits)) }
@@ -114,4 +103,12 @@ fn blocks_that_touch_are_one_run_until_something_is_taken_from_it() {
     assert_eq!(all, Addresses(vec![0..512, 1024..1536, 4096..4608]));
     all.remove(&(0..4097));
     assert_eq!((all.bytes(), all.longest()), (0, None));
+}
+
+#[test]
+fn a_run_is_cut_only_between_blocks() {
+    let blocks = [0..100, 512..2048, 2048..2049];
+    let mut all = Addresses::of(&blocks);
+    assert!(all.cut(0, &blocks) && all.cut(1, &blocks) && !all.cut(1, &blocks));
+    assert_eq!((&all.0[..], all.longest()), (&[0..512, 512..2048, 2048..2560][..], Some(1)));
 }

@@ -7,20 +7,19 @@
 //! work needs no allocation node. No pointer changes, so it does not matter where one was stored.
 
 mod cover;
+mod primer;
 mod survey;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use graphloop_driver::{Address, Failure, RawExec, RawGraph, RawStream};
+use graphloop_driver::{Address, RawGraph, RawStream};
 
 use crate::device::Owned;
 use crate::program::{FixedMemory, Temporaries};
 use crate::{Device, Error, Result};
-pub(super) use cover::padding;
-use cover::{Addresses, Tail};
+use primer::{Primer, Verdict};
 use survey::Survey;
 
 const REMEDY: &str = "Free it in the body that allocated it, or allocate before recording. To carry \
@@ -49,9 +48,6 @@ impl Purpose {
     }
 }
 
-/// A value, or the reason why a graph must go on allocating for itself.
-type Verdict<T> = std::result::Result<T, String>;
-
 /// The stream-ordered allocations of one recording.
 pub(super) struct Fixer {
     device: Device,
@@ -70,66 +66,6 @@ struct Loan {
     lender: usize,
     /// How many bodies are around it.
     depth: usize,
-}
-
-/// A recorded graph with its work disabled.
-struct Primer {
-    exec: Owned<RawExec>,
-    /// What a launch leaves allocated.
-    leaves: Vec<Range<Address>>,
-    /// What it frees of earlier segments.
-    frees: Vec<Loan>,
-    memory: Arc<FixedMemory>,
-}
-
-impl Primer {
-    fn new(
-        device: &Device,
-        graph: RawGraph,
-        survey: &Survey,
-        purpose: Purpose,
-    ) -> Result<Verdict<Self>> {
-        if let Some(why) = survey.obstacle {
-            return Ok(Err(why.into()));
-        }
-        let (driver, mut wanted) = (device.driver(), Addresses::of(&survey.blocks));
-        let bytes = wanted.bytes().next_multiple_of(survey.chunk);
-        let (held, share) = (device.shared().fixed_bytes.load(Relaxed), purpose.share());
-        if held + bytes > (held + driver.memory_available()?) / share {
-            let mib = (held + bytes).div_ceil(1 << 20);
-            return Ok(Err(format!(
-                "fixed memory would come to {mib} MiB, over 1/{share} of what is available"
-            )));
-        }
-
-        survey.outliving.iter().for_each(|block| wanted.remove(block));
-        let mut tail = Tail { driver: &**driver, graph, after: survey.sinks.clone() };
-        let Some(added) = tail.cover(wanted, &survey.blocks, 4 * bytes)? else {
-            return Ok(Err("the driver did not hand out its addresses again".into()));
-        };
-        let leaves = [&added[..], &survey.outliving].concat();
-        if !survey.can_move(&**driver, &leaves)? {
-            tail.free(&added)?;
-            let why =
-                "a copy of rows or of host memory uses addresses that other allocations reuse";
-            return Ok(Err(why.into()));
-        }
-
-        let instantiate = || Ok(Owned::new(device, driver.instantiate(graph)?).taking(1));
-        let exec = device.with_places(1, instantiate)?;
-        match survey.work.iter().try_for_each(|&node| driver.exec_disable_node(exec.raw(), node)) {
-            Err(error) if error.failure == Failure::NotSupported => {
-                // The graph may have only one executable.
-                exec.release_now();
-                tail.free(&added)?;
-                return Ok(Err(format!(
-                    "the driver cannot disable a node of its segment: {error}"
-                )));
-            }
-            disabled => disabled?,
-        }
-        Ok(Ok(Self { exec, leaves, frees: Vec::new(), memory: FixedMemory::new(device, bytes) }))
-    }
 }
 
 impl Fixer {
@@ -220,7 +156,7 @@ impl Fixer {
         let memory = if !is_needed {
             FixedMemory::new(&self.device, 0)
         } else {
-            let primer = match Primer::new(&self.device, graph, survey, purpose)? {
+            let primer = match Primer::new(&self.device, graph, survey, purpose.share())? {
                 Ok(primer) => Primer { frees, ..primer },
                 Err(why) => return Ok(Err(why)),
             };

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use graphloop_driver::{CaptureMode, CaptureState, Failure};
 
 use super::{Capturing, Frame, Recorder, check_depth};
-use crate::capture::allocations::{Purpose, padding};
+use crate::capture::allocations::Purpose;
 use crate::capture::uploads;
 use crate::device::Owned;
 use crate::device::recording::Recording;
 use crate::error::STALE_EVENT_REMEDY;
 use crate::location::Location;
-use crate::program::{Construct, Head, Item, Recorded, Temporaries, height};
+use crate::program::{Construct, Head, Item, Recorded, Temporaries, height, padded};
 use crate::{Error, Result, Warning};
 
 impl Recorder {
@@ -166,7 +166,8 @@ impl Recorder {
         if !blocks.is_empty() {
             // The driver knows only the larger blocks that hold them all.
             let bounds = self.state.lock().allocations.get_or_insert_default().clone();
-            bounds.add(blocks.iter().flat_map(|block| [block.clone(), padding(block)]));
+            bounds
+                .add(blocks.iter().flat_map(|block| [block.clone(), block.end..padded(block).end]));
             recorded.allocations = Some(bounds);
             self.add_allocated(blocks.iter().map(|block| block.start));
         }
