@@ -29,6 +29,8 @@ const LAUNCH: f64 = 2400.0;
 /// 16-bit floats, which tensor cores take.
 const PRODUCTS: f64 = 64.0;
 const TENSOR_CORES: f64 = 1024.0;
+/// How many times as slowly a library reads a 16-bit matrix whose rows do not begin at 16 bytes.
+const UNALIGNED: i64 = 4;
 /// How many times fewer instructions a tuned reduction takes than a plain one.
 const TUNING: f64 = 1.5;
 /// A loop of separate kernels takes about this many times as long as its kernels could at best.
@@ -176,8 +178,11 @@ fn separate_cycles(stage: &Stage, plan: &Plan, device: &Device) -> f64 {
     // Libraries tile only a product whose result has enough rows and columns to keep them busy.
     let is_tiled = stage.elements > GRAIN
         && matches!(shape[..], [.., rows, columns] if rows.min(columns) >= 8);
-    let is_product = |line: &Line| matches!(line, Line::Accumulate { value, .. } if matches!(&stage.line(*value).1, Line::Map(map, _) if map.name == "mul"));
-    let issue = if is_tiled && stage.lines.iter().any(|(_, line)| is_product(line)) {
+    let multiplies = |line: &Line| matches!(line, Line::Map(map, _) if map.name == "mul");
+    let is_product = stage.lines.iter().any(|(_, line)| {
+        matches!(line, Line::Accumulate { value, .. } if multiplies(&stage.line(*value).1))
+    });
+    let issue = if is_tiled && is_product {
         let rate = match plan.buffers[stage.store.buffer].dtype {
             _ if has_halves => TENSOR_CORES,
             Dtype::F64 => PRODUCTS * 2.0 / f64::from(device.double_cost),
@@ -191,7 +196,10 @@ fn separate_cycles(stage: &Stage, plan: &Plan, device: &Device) -> f64 {
     };
     let bytes = stage.touches().map(|touch| {
         let buffer = &plan.buffers[touch.buffer];
-        (touch.times * stage.elements).min(elements(&buffer.shape)) * buffer.dtype.bytes()
+        let is_odd =
+            buffer.dtype.is_half() && buffer.strides.iter().any(|step| *step > 1 && step % 8 != 0);
+        let waste = if is_product && is_odd { UNALIGNED } else { 1 };
+        (touch.times * stage.elements).min(elements(&buffer.shape)) * buffer.dtype.bytes() * waste
     });
     // Elementwise work joins a neighbouring kernel.
     let moves = stage.touches().any(|touch| {

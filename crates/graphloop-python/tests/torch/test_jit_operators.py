@@ -1,4 +1,7 @@
-"""Each operator that Inductor gets agrees with eager, on PyTorch's own samples of it."""
+"""Each operator that Inductor gets agrees with eager, on PyTorch's own samples of it.
+
+On an NVIDIA GPU the same calls go to the generator's ordinary kernels.
+"""
 
 import itertools
 

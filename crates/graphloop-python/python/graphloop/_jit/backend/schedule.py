@@ -20,6 +20,9 @@ from .parts import Branch, Generated, Part, Place, Repeat, Steps, parts_of, step
 
 Coverage: TypeAlias = generated.Coverage | coverage.Coverage
 
+MOST_OPERATORS = 256
+"""Of an ordinary kernel. A cut costs a launch, and the pieces compile sooner, and side by side."""
+
 
 @dataclass
 class Schedule:
@@ -127,10 +130,10 @@ class _Scheduler:
         return steps
 
     def _ordinary(self, ops: list[ir.Op], covered: generated.Coverage) -> list[Part]:
-        """One kernel, or those of its halves if it is past the generator's limits."""
+        """One kernel, or those of its halves if it is too long, or past the generator's limits."""
         part = Part(ops, self._places, self._frees, is_fused=False)
         with contextlib.suppress(NotCovered):
-            if self._count_kernels(ops) > 1:
+            if self._count_kernels(ops) > 1 and len(ops) <= MOST_OPERATORS:
                 types = [buffer.type for buffer in part.arguments]
                 part.ordinary = covered.plan(ordinary.text_of(part, types, self._device))
         if part.ordinary or not (half := len(ops) // 2):
