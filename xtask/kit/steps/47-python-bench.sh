@@ -2,16 +2,16 @@
 # shellcheck source=/dev/null
 source "$KIT/python.sh" || return 0
 
-check python-bench bash -c '"${@:2}" >"$1"' - "$LOGS/python-bench.json" \
+# All its rows are one program.
+TIMEOUT=$((3 * TIMEOUT)) check python-bench bash -c '"${@:2}" >"$1"' - "$LOGS/python-bench.json" \
     "$python" -m graphloop.bench --json
 sed 's/^/    /' "$LOGS/python-bench.json"
-if has torch; then
-    show python-bench-call "$python" -m graphloop.bench.jit_call
-else
-    skip python-bench-call "it needs torch"
-fi
-if has torch && has transformers; then
-    show python-bench-decoder "$python" -m graphloop.bench.jit_decoder
-else
-    skip python-bench-decoder "it needs torch and transformers"
-fi
+
+# figures MODULES PROGRAM
+figures() {
+    with "$1" "bench-$2" "$python" -m "graphloop.bench.$2"
+    [[ ! -f $LOGS/bench-$2.log ]] || sed 's/^/    /' "$LOGS/bench-$2.log"
+}
+figures torch jit_call
+figures "torch transformers" jit_decoder
+figures torch long_gradient

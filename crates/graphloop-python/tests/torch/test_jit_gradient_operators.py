@@ -1,6 +1,7 @@
 """In a loop, PyTorch's operators have their own gradients on PyTorch's own samples."""
 
 import itertools
+import re
 
 import pytest
 
@@ -11,24 +12,17 @@ from jit_support import EVERYTHING, assert_same, strictly  # noqa: E402
 from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
 from torch.utils._pytree import tree_leaves, tree_map  # noqa: E402
 
-# Their shapes depend on the data, or their samples set the seed.
-IN_PYTHON = (
-    "combinations",
-    "corrcoef",
-    "cov",
-    "index_put",
-    "ctc_loss",
-    "lstsq",
-    "lowrank",
-    "sparse",
+# Their shapes depend on the data, their samples set the seed, or they read outside their argument.
+LEFT_OUT = (
+    "combinations|corrcoef|cov|index_put|ctc_loss|lstsq|lowrank|sparse|fractional|rrelu|normal"
+    "|bernoulli|multi_head|empty|dropout|partial_views"
 )
-IN_PYTHON += ("fractional", "rrelu", "normal", "bernoulli", "multi_head", "empty", "dropout")
 OPERATORS = [
     each
     for each in op_db
     if each.supports_autograd
     and torch.float64 in each.supported_dtypes("cpu")
-    and not any(word in each.name for word in IN_PYTHON)
+    and not re.search(LEFT_OUT, each.formatted_name)
 ]
 CHOSEN = [
     each for at, each in enumerate(OPERATORS) if EVERYTHING or not at % 8 or "hfft" in each.name
