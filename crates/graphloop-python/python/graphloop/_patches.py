@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -49,5 +50,5 @@ class Shared:
         finally:
             with self._lock:
                 self._users = [other for other in self._users if other is not user]
-                if not self._users:
+                if not self._users and not sys.is_finalizing():
                     self._undo.close()
