@@ -6,7 +6,6 @@ GRAPHLOOP_SNAPSHOTS=update renews the snapshots.
 import os
 import pathlib
 import re
-import subprocess
 import sys
 
 import pytest
@@ -253,20 +252,3 @@ def test_the_verifier_of_buffers_finds_a_swap_without_a_spare(monkeypatch):
     for other in carried:
         with pytest.raises(ir.InvalidProgram, match="overwritten"):
             verify_buffers(program, {v: other if b is spare else b for v, b in buffers.items()})
-
-
-HASHING = """
-import pytest, test_jit_ir as tests
-print(tests.ir.fingerprint(tests.program_of(tests.swaps, pytest.MonkeyPatch())))
-"""
-
-
-def test_the_hash_is_the_same_in_another_process_and_tells_programs_apart(monkeypatch):
-    def scaled(factors):
-        return lambda A, b: b * torch.tensor(factors)
-
-    functions = [swaps, branches, scaled([1.0, 2, 3, 4]), scaled([1.0, 2, 3, 5])]
-    hashes = [ir.fingerprint(program_of(function, monkeypatch)) for function in functions]
-    command = [sys.executable, "-B", "-c", HASHING]
-    other = subprocess.check_output(command, cwd=SNAPSHOTS.parent, text=True, timeout=200)
-    assert len(set(hashes)) == 4 and other.strip() == hashes[0]

@@ -8,7 +8,7 @@ from .cond import Cond
 from .interpreter import interpret
 from .loop import While
 from .op import Op, Target, View, apply_views
-from .printer import fingerprint, show
+from .printer import show
 from .program import Program
 from .rewriting import (
     clone,
@@ -37,7 +37,6 @@ __all__ = [
     "clone",
     "clone_nodes",
     "clone_region",
-    "fingerprint",
     "free_values",
     "interpret",
     "read_from_around",

@@ -1,6 +1,5 @@
-"""A program as text, and a hash of that."""
+"""A program as text."""
 
-import hashlib
 from collections.abc import Iterator
 
 import torch
@@ -29,9 +28,8 @@ def _type(of: Type) -> str:
 
 
 class _Printer:
-    def __init__(self, with_lines: bool) -> None:
+    def __init__(self) -> None:
         self._numbers: dict[Value, int] = {}
-        self._with_lines = with_lines
 
     def name(self, leaf: object) -> str:
         if isinstance(leaf, Value):
@@ -48,7 +46,7 @@ class _Printer:
             if not node.regions:
                 yield text
                 continue
-            yield f"{text} {{" + f"  # {node.line}" * self._with_lines
+            yield f"{text} {{  # {node.line}"
             for at, inner in enumerate(node.regions):
                 yield from [f"{indent}}} else {{"] * bool(at)
                 yield from self.region(inner, indent + "  ")
@@ -56,17 +54,9 @@ class _Printer:
         yield f"{indent}yield {', '.join(map(self.name, region.yields))}".rstrip()
 
 
-def show(program: Program, *, with_lines: bool = True) -> str:
-    printer = _Printer(with_lines)
+def show(program: Program) -> str:
+    printer = _Printer()
     head = f"{program.device.type} program({printer.typed(program.body.params)})"
     for word, values in (("constant", program.constants), ("writes", program.written)):
         head += f" {word}({', '.join(map(printer.name, values))})" * bool(values)
     return "\n".join([f"{head} {{", *printer.region(program.body, "  "), "}"])
-
-
-def fingerprint(program: Program) -> str:
-    """The same for programs that compute the same, in whatever process or file."""
-    digest = hashlib.sha256(show(program, with_lines=False).encode())
-    for tensor in program.constants.values():
-        digest.update(bytes(tensor.cpu().flatten().contiguous().view(torch.uint8).tolist()))
-    return digest.hexdigest()
