@@ -117,3 +117,48 @@ def test_what_has_grown_is_unpacked_by_its_real_length(start):
         assert torch.equal(jitted(torch.ones(4) * scale), function(torch.ones(4) * scale))
     with pytest.raises(ValueError, match="not enough values"):
         jitted(torch.zeros(4))
+
+
+COUNTING = """
+import dataclasses, torch
+
+exec("def count(log): return len(log.seen)", without_source := {})
+
+@dataclasses.dataclass
+class Log:
+    seen: list
+
+    def __eq__(self, other):
+        return len(self.seen) == other
+
+    def __hash__(self):
+        return len(self.seen)
+
+def main(x):
+    log = Log([])
+    while x > 1:
+        x = x / 2
+        log.seen.append(1)
+    return x * 0 + (%s)
+"""
+COUNTS = [
+    "without_source['count'](log)",
+    "log == 4",
+    "log in [4]",
+    "hash(log)",
+    "log.seen > []",
+    "[[[log.seen]]] == [[[[1] * 4]]]",
+    "log.seen in [[]]",
+    "len(max([log.seen, [1, 2]], key=len))",
+    "len(sum([log.seen, log.seen], []))",
+    "len(Log(log.seen).seen)",
+]
+
+
+@pytest.mark.filterwarnings("ignore::graphloop.CaptureWarning")
+@pytest.mark.parametrize("count", COUNTS)
+def test_code_that_is_not_rewritten_counts_a_grown_list_rightly(count):
+    opens, is_plain = open, count == COUNTS[-1]
+    calls = map(torch.tensor, (16.0, 0.5, 3.0))
+    check(define(COUNTING % count), *calls, compile=False, strict=is_plain)
+    assert open is opens

@@ -185,7 +185,7 @@ def _tracing(trace: Trace) -> Iterator[None]:
         Trace.active = trace
         OwnGradients(trace).watch(is_tracing, until)
         sinks.intercept(is_tracing, until)
-        observe.observe(trace.heap, is_tracing, sinks.check_names, until)
+        observe.observe(trace.heap, is_tracing, sinks.check, until)
         with trace.tracer, Operands(trace), finalizers.checked(trace, callee):
             yield
 

@@ -16,7 +16,7 @@ from ..tracing.tails import GROWING, DeviceTail, tail_of
 from ..tracing.trace import Trace, current
 from . import convert, finalizers, progress
 
-_CONTAINERS: Any = (*GROWING, dict, type({}.values()), type({}.items()))
+CONTAINERS: Any = (*GROWING, dict, type({}.values()), type({}.items()))
 _UNBOUND = "cannot access local variable '{}' where it is not associated with a value"
 
 
@@ -253,7 +253,7 @@ def has_gaps(value: Any) -> bool:
 
 def whole(value: Any, depth: int = 0) -> Any:
     """A value that is about to be counted, copied or looped over, with what lies so deep in it."""
-    if Trace.active is None or not Trace.active.has_gaps or not isinstance(value, _CONTAINERS):
+    if Trace.active is None or not Trace.active.has_gaps or not isinstance(value, CONTAINERS):
         return value
     if has_gaps(value):
         refuse("a tensor decides which entries this dict has", "Add them all beforehand.")

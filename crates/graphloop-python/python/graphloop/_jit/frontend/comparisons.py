@@ -18,6 +18,7 @@ from ..tracing.tails import tail_of
 from ..tracing.text import DeviceText
 from ..tracing.trace import Trace, current
 from . import access
+from .unaware import handed
 
 _COLLECTIONS = (list, tuple, set, frozenset, range)
 
@@ -42,7 +43,7 @@ def equal(left: Any, right: Any) -> Any:
             options = [option for _, option in one.options]
             if all(option is None or isinstance(option, str) for option in options):
                 return one.where([bool(option == other) for option in options])
-    return access.whole(left, 2) == access.whole(right, 2)
+    return handed(left) == handed(right)
 
 
 def is_in(item: Any, items: Any) -> Any:
@@ -62,7 +63,7 @@ def is_in(item: Any, items: Any) -> Any:
         return functools.reduce(operator.or_, (access.truth(item == v) for v in items), False)
     if access.has_gaps(items) and choice.may_be_unset(held := dict.get(items, item)):
         return negate(access.is_unset(held))
-    return item in items
+    return handed(item) in (items if isinstance(items, dict) else handed(items))
 
 
 def of_type(value: Any, question: Callable[[Any], Any]) -> Any:
@@ -94,11 +95,11 @@ def is_instance(value: Any, kinds: Any) -> Any:
 
 BY_NAME: dict[str, Callable[[Any, Any], Any]] = {
     "Eq": equal,
-    "NotEq": lambda left, right: access.whole(left, 2) != access.whole(right, 2),
-    "Lt": operator.lt,
-    "LtE": operator.le,
-    "Gt": operator.gt,
-    "GtE": operator.ge,
+    "NotEq": lambda left, right: handed(left) != handed(right),
+    "Lt": lambda left, right: handed(left) < handed(right),
+    "LtE": lambda left, right: handed(left) <= handed(right),
+    "Gt": lambda left, right: handed(left) > handed(right),
+    "GtE": lambda left, right: handed(left) >= handed(right),
     "Is": is_same,
     "IsNot": lambda left, right: negate(is_same(left, right)),
     "In": is_in,

@@ -20,7 +20,17 @@ from ..tracing.choice import DeviceChoice
 from ..tracing.symbolic import Symbolic
 from ..tracing.tails import tail_of
 from ..tracing.trace import Trace, current
-from . import access, convert, effects, finalizers, progress, reporting, source, substitutes
+from . import (
+    access,
+    convert,
+    effects,
+    finalizers,
+    progress,
+    reporting,
+    source,
+    substitutes,
+    unaware,
+)
 
 _WRITTEN_IN_PYTHON = (types.FunctionType, functools.partialmethod)
 _CACHED = type(functools.cache(len))
@@ -164,7 +174,7 @@ def _opaque(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name != "append" and id(function) not in _HOLDING:
         # What only stores its keyword arguments does not count or copy them.
         for each in (owner, *(args if only_holds else given)):
-            access.whole(each, 0 if only_holds else 2)
+            (access.whole if only_holds else unaware.handed)(each)
     if only_holds or not any(isinstance(each, Symbolic) for each in given):
         return function(*args, **kwargs)
     if isinstance(owner, torch.Tensor):

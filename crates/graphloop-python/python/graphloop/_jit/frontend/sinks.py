@@ -27,7 +27,7 @@ from ..state import classes, observe, outside
 from ..state.heap import Abandon
 from ..state.namespaces import names_of
 from ..tracing.trace import current
-from . import finalizers, reporting, source
+from . import finalizers, reporting, source, unaware
 
 _FILES = (io.FileIO, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
 _SINKS: list[tuple[Any, str]] = [
@@ -74,9 +74,12 @@ def intercept(is_tracing: Callable[[], bool], until: ExitStack) -> None:
     )
 
 
-def check_names(code: types.CodeType, space: dict[str, Any]) -> None:
-    """For the user's code, as it begins to run."""
-    for name in () if source.RUNTIME in code.co_freevars else names_of(code).globals:
+def check(frame: types.FrameType) -> bool:
+    """For the user's code as it begins to run. Says whether it never needs this again."""
+    code, space = frame.f_code, frame.f_globals
+    if source.RUNTIME in code.co_freevars:
+        return True
+    for name in names_of(code).globals:
         value = space.get(name)
         if id(value) in _NAMED:
             raise Abandon(refusal(f"`{name}` would run only while recording", _REMEDY))
@@ -87,6 +90,8 @@ def check_names(code: types.CodeType, space: dict[str, Any]) -> None:
         is_own = isinstance(value, type) and code in _methods(value)
         if isinstance(value, type) and classes.has_finalizer(value) and not is_own:
             raise Abandon(refusal(finalizers.CAUSE, finalizers.REMEDY))
+    unaware.check_frame(frame)
+    return False
 
 
 def _methods(kind: type) -> list[Any]:

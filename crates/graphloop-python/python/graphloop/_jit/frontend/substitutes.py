@@ -20,6 +20,7 @@ from ..tracing.text import is_unknown
 from ..tracing.trace import current
 from . import access, comparisons, reporting, standins
 from .convert import traceable
+from .unaware import handed
 
 
 def _for_each_option(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,14 +51,14 @@ def of_math(function: Any, *args: Any, **kwargs: Any) -> Any:
 def _extreme(builtin: Any, is_better: Any) -> Callable[..., Any]:
     def extreme(*args: Any, **kwargs: Any) -> Any:
         if kwargs.get("key") or not args:
-            return builtin(*args, **kwargs)
+            return builtin(*handed(args), **kwargs)
         if len(args) == 1 and isinstance(args[0], DeviceChoice):
             return branches.split_call(extreme, args, kwargs)
         if len(args) == 1 and tail_of(args[0]):
             return traceable(standins.extreme)(is_better, lists.get(args[0], 0), args[0])
         items = list(access.iterated(args[0])) if len(args) == 1 else args
         if not any(map(is_unknown, items)):
-            return builtin(items, **kwargs)
+            return builtin(handed(items), **kwargs)
         best = traceable(standins.extreme)(is_better, items[0], items[1:])
         if isinstance(best, DeviceNumber):
             lows, highs = zip(*map(number.bounds_of, items), strict=True)
@@ -75,7 +76,7 @@ def _sum(items: Any, start: Any = 0) -> Any:
     kinds += [tail.layout[0]] if tail else []
     is_compensated = sys.version_info >= (3, 12) and float in kinds and all(kinds)
     if not tail and not (is_compensated and any(map(is_unknown, (start, *items)))):
-        return sum(items, start)
+        return sum(handed(items), handed(start))
     return traceable(standins.compensated_sum if is_compensated else standins.plain_sum)(
         items, start
     )

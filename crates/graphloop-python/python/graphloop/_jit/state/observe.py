@@ -28,13 +28,13 @@ _TOOL = 4
 """The number under which `sys.monitoring` knows us. Python gives it no meaning."""
 
 IsTracing = Callable[[], bool]
-Check = Callable[[types.CodeType, dict[str, Any]], None]
+Check = Callable[[types.FrameType], bool]
 
 
 def observe(heap: Heap, is_tracing: IsTracing, check: Check, until: ExitStack) -> None:
     """Adds to the heap what the threads of a trace come to, until the stack is closed.
 
-    `check` is shown each piece of the user's code that begins to run, with its globals.
+    `check` is shown each piece of the user's code that begins to run, until it returns `True`.
     """
     _environment(heap, is_tracing, until)
     _imports(heap, is_tracing, until)
@@ -85,9 +85,7 @@ def _code(heap: Heap, is_tracing: IsTracing, check: Check, until: ExitStack) -> 
         if is_library and not is_public(frame.f_globals.get("__name__")):
             return True
         has_run = is_tracing() and heap.run(frame.f_code, frame.f_globals, is_library=is_library)
-        if has_run and not is_library:
-            check(frame.f_code, frame.f_globals)
-        return has_run
+        return has_run and (is_library or check(frame))
 
     if sys.version_info < (3, 12):
         earlier = sys.gettrace()

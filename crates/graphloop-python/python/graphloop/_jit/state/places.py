@@ -93,9 +93,14 @@ class _Items(Kind):
         return dict(self._base(owner).items(owner)) if owner else {}
 
     def write(self, owner: Any, contents: Contents) -> None:
-        self._base(owner).clear(owner)
+        """Entries that are in their place stay, since other code may be reading them."""
+        base = self._base(owner)
+        for key in [key for key in base.keys(owner) if key not in contents]:
+            base.__delitem__(owner, key)
+        if any(held is not key for held, key in zip(base.keys(owner), contents, strict=False)):
+            base.clear(owner)
         for key, value in contents.items():
-            self._base(owner).__setitem__(owner, key, value)
+            base.__setitem__(owner, key, value)
 
 
 class _Attributes(Kind):

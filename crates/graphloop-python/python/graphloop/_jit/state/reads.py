@@ -4,6 +4,7 @@ A container counts as read as soon as it is met. An object's attribute counts wh
 and a global when code that names it begins to run.
 """
 
+import builtins
 import collections
 import enum
 import functools
@@ -153,6 +154,10 @@ class Reads(Walk):
         kind = type(value)
         if isinstance(value, type | types.ModuleType):
             self.namespaces.add(value)
+            return
+        if value is vars(builtins):
+            # Every dict of globals holds it, and the trace itself changes it for a while.
+            self.namespaces.add(builtins)
             return
         if classes.is_open(kind):
             self._meet(kind)
