@@ -34,7 +34,8 @@ class OwnGradients:
             if kind is Barrier or not is_tracing() or not torch.is_grad_enabled():
                 return real(*args, **kwargs)
             with no_torch_function():
-                self._autograd.meet([*args, *kwargs.values()])
+                given = (*args, *kwargs.values())
+                self._autograd.meet(each for each in given if not self._is_token(each))
             if any(isinstance(each, Tensor) for each in kwargs.values()):
                 return real(*args, **kwargs)
             return (
@@ -45,6 +46,11 @@ class OwnGradients:
 
         if self._autograd.is_following is not False:
             _patches.replace(torch.autograd.Function, "apply", classmethod(apply), until)
+
+    def _is_token(self, value: object) -> bool:
+        """`checkpoint` passes an empty CPU tensor through a function, to have a graph made."""
+        tracer = self._trace.tracer
+        return isinstance(value, Tensor) and not value.numel() and tracer.is_on_host(value)
 
     def _apply(self, real: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self._autograd.may_do_without, tracer = True, self._trace.tracer
@@ -66,10 +72,10 @@ class OwnGradients:
             self._autograd.functions -= 1
         outputs = returned if isinstance(returned, tuple) else (returned,)
         with no_torch_function():
-            followed = [each for each in outputs if getattr(each, "grad_fn", None)]
+            tensors = [t for t in outputs if isinstance(t, Tensor) and not self._is_token(t)]
+            followed = [each for each in tensors if each.grad_fn]
             context = followed[0].grad_fn if followed else None
             self._autograd.contexts.add(context)
-            tensors = (each for each in outputs if isinstance(each, Tensor))
             followed = followed or [each for each in tensors if is_differentiable(each)]
             if any(tracer.is_real(each) or any(each is arg for arg in given) for each in followed):
                 if context:
