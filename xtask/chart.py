@@ -51,7 +51,7 @@ def main() -> None:
     families: dict[str, list[Any]] = {name: [] for name in FAMILIES.values()} | {CORE: core["rows"]}
     for result in (core, *others):
         if result["device"] != core["device"]:
-            parser.error(f"one result is from {core['device']}, and another from {result['device']}")
+            parser.error(f"the results are from {core['device']} and from {result['device']}")
         if left := [each["case"] for each in result.get("failed", []) + result.get("skipped", [])]:
             parser.error(f"the results have no row for {', '.join(left)}")
     for row in (row for result in others for row in result["rows"] + result.get("libraries", [])):

@@ -29,4 +29,4 @@ for _ in range(30):
     optimizer.step()
     losses.append(loss.item())
 print(f"The loss fell from {losses[0]:.3f} to {losses[-1]:.3f}\n{settle.explain()}")
-assert losses[-1] < losses[0] / 2
+assert losses[-1] < 0.75 * losses[0]

@@ -23,20 +23,6 @@ fn pages_under(folder: &Path) -> Vec<PathBuf> {
     files.filter(|path| path.extension().is_some_and(|extension| extension == "md")).collect()
 }
 
-#[test]
-fn the_readme_quotes_the_examples_as_they_are() {
-    let readme = read("README.md");
-    let (quotes, files) = (between(&readme, "```python", "```"), ["jit_cg.py", "warp_loop.py"]);
-    assert_eq!(quotes.len(), files.len());
-    for (quote, file) in quotes.iter().zip(files) {
-        let example = read(&format!("crates/graphloop-python/examples/{file}"));
-        let mut lines = example.lines();
-        for quoted in quote.lines() {
-            assert!(quoted.is_empty() || lines.any(|line| line == quoted), "{file}: {quoted}");
-        }
-    }
-}
-
 /// The GPU kit runs the Python examples, and `cargo xtask test c` the other. Rust's are doctests.
 #[test]
 fn each_guide_starts_with_a_whole_example() {

@@ -76,6 +76,7 @@ def test_small_tensors_that_warp_arrays_wrap_are_apart():
     torch = pytest.importorskip("torch", reason="torch is not installed")
     from graphloop.bench.warp_cases import SIZE, shift
 
+    wp.init()
     source, *targets = (wp.from_torch(torch.zeros(SIZE, device="cuda")) for _ in range(7))
     torch.cuda.synchronize()
     depth, plan = settled_in_warp(lambda: [wp.launch(shift, SIZE, [source, to]) for to in targets])

@@ -42,7 +42,7 @@ def count_in_grid(grid: wp.uint64, points: wp.array(dtype=wp.vec3), found: wp.ar
 @wp.kernel
 def count_in_tree(tree: wp.uint64, points: wp.array(dtype=wp.vec3), found: wp.array(dtype=int)):
     query = wp.bvh_query_aabb(tree, points[wp.tid()] - wp.vec3(0.5), points[wp.tid()])
-    index = 0
+    index = wp.int32(0)
     while wp.bvh_query_next(query, index):
         found[wp.tid()] += index
 

@@ -84,7 +84,7 @@ def test_compiled_copies_read_their_sources_before_those_are_written(device):
     check(rotates, args, compile=True, tolerance={"rtol": 1e-5, "atol": 1e-5})
 
 
-def test_the_layers_of_a_deep_model_are_compiled_once(device, monkeypatch):
+def test_inductor_compiles_the_layers_of_a_deep_model_once(device, monkeypatch):
     def deep(x, weights):
         for weight in weights:
             for _ in range(12):
@@ -92,6 +92,7 @@ def test_the_layers_of_a_deep_model_are_compiled_once(device, monkeypatch):
         return x
 
     graphs = []
+    monkeypatch.setenv("GRAPHLOOP_KERNELS", "never")
     monkeypatch.setattr(
         "graphloop._jit.backend.inductor._compile", lambda graph, *_: graphs.append(graph) or graph
     )
