@@ -120,7 +120,9 @@ def test_what_has_grown_is_unpacked_by_its_real_length(start):
 
 
 COUNTING = """
-import dataclasses, torch
+import collections, dataclasses, torch
+
+Pair = collections.namedtuple("Pair", "seen more")
 
 exec("def count(log): return len(log.seen)", without_source := {})
 
@@ -151,6 +153,7 @@ COUNTS = [
     "log.seen in [[]]",
     "len(max([log.seen, [1, 2]], key=len))",
     "len(sum([log.seen, log.seen], []))",
+    "len(Pair([log.seen], 0).seen[0])",
     "len(Log(log.seen).seen)",
 ]
 

@@ -32,7 +32,7 @@ def check_frame(frame: types.FrameType) -> None:
     """For the user's code that is not rewritten, as it begins to run."""
     code, space = frame.f_code, frame.f_globals
     if Trace.active and Trace.active.has_gaps:
-        given = [*_heap.variables_of(frame).values()]
+        given = [*frame.f_locals.values()]
         if not _only_stores(code, space, given):
             names = ("_modules", *code.co_names)
             handed([*given, *(space.get(name) for name in code.co_names)], names)
