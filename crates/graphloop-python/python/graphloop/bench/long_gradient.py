@@ -13,7 +13,7 @@ import graphloop as gl
 
 from .race import seconds, waited
 
-TAPE_BYTES = 2016 << 20
+TAPE_BYTES = 1 << 30
 SETTLED = 1000
 """After so many passes the field no longer changes, and each adds the same to the gradient."""
 TOLERANCE = 2e-2
