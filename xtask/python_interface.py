@@ -15,17 +15,16 @@ def load(folder: str) -> "griffe.Module":
 def is_promised(found: "griffe.Breakage", old: "griffe.Module") -> bool:
     """The benchmark's modules are a program, and a class of private fields is not made by users."""
     path = found.obj.path.removeprefix("graphloop.")
+    if path.startswith("bench."):
+        return False
     if found.kind == griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT:
-        return (
-            not path.startswith("bench.")
-            and (found.obj.name, found.old_value.name) not in NEW_DEFAULTS
-        )
+        return (found.obj.name, found.old_value.name) not in NEW_DEFAULTS
     if path.endswith(".__init__") and found.kind != griffe.BreakageKind.OBJECT_REMOVED:
         # A class may have moved between private modules, so its public name is what counts.
         kind = path.split(".")[-2] if path.startswith("_") else path.removesuffix(".__init__")
         names = [parameter.name for parameter in old[kind]["__init__"].parameters][1:]
         return not names or not all(name.startswith("_") for name in names)
-    return not path.startswith("bench.") and path != "__version__"
+    return path != "__version__"
 
 
 def main(old_folder: str, new_folder: str) -> int:
