@@ -56,7 +56,7 @@ def test_the_chart_has_the_mean_and_the_worst_of_all_rows_beside_their_fastest_p
 
 def test_the_chart_refuses_missing_rows_and_mixed_machines(tmp_path):
     assert "no row for: Gradients" in chart_of(tmp_path, ["jit"]).stderr
-    assert "another from H100" in chart_of(tmp_path, [], device="H100").stderr
+    assert "and from H100" in chart_of(tmp_path, [], device="H100").stderr
 
 
 def test_the_api_reference_is_that_of_the_docstrings():
