@@ -4,6 +4,17 @@ use std::ops::Range;
 
 use graphloop_driver::Address;
 
+/// Leaves the same addresses as sorted ranges that are not empty and do not touch.
+pub(crate) fn merge(ranges: &mut Vec<Range<Address>>) {
+    ranges.retain(|range| !range.is_empty());
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|later, kept| {
+        let joins = later.start <= kept.end;
+        kept.end = if joins { kept.end.max(later.end) } else { kept.end };
+        joins
+    });
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Footprint {
     /// It may meet anything. The reason continues the sentence "node 2 (kernel relax) ...".
@@ -35,15 +46,8 @@ impl Extent {
     }
 
     pub fn tidied(mut self) -> Self {
-        for ranges in [&mut self.touched, &mut self.written] {
-            ranges.retain(|range| !range.is_empty());
-            ranges.sort_unstable_by_key(|range| range.start);
-            ranges.dedup_by(|later, kept| {
-                let joins = later.start <= kept.end;
-                kept.end = if joins { kept.end.max(later.end) } else { kept.end };
-                joins
-            });
-        }
+        merge(&mut self.touched);
+        merge(&mut self.written);
         self
     }
 

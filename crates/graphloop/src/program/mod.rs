@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-pub(crate) use footprint::{Extent, Footprint};
+pub(crate) use footprint::{Extent, Footprint, merge};
 pub(crate) use named::words;
 pub use named::words_in_graph;
 pub(crate) use node_set::NodeSet;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use graphloop_driver::{Address, Driver, RawGraph, RawNode};
 
 use crate::Result;
-use crate::program::padded;
+use crate::program::{merge, padded};
 
 /// Addresses, as sorted ranges that do not overlap.
 #[derive(Debug, PartialEq)]
@@ -14,13 +14,7 @@ pub(super) struct Addresses(Vec<Range<Address>>);
 impl Addresses {
     pub fn of<'a>(blocks: impl IntoIterator<Item = &'a Range<Address>>) -> Self {
         let mut runs: Vec<_> = blocks.into_iter().map(padded).collect();
-        runs.retain(|run| !run.is_empty());
-        runs.sort_unstable_by_key(|run| run.start);
-        runs.dedup_by(|next, run| {
-            let touches = next.start <= run.end;
-            run.end = if touches { run.end.max(next.end) } else { run.end };
-            touches
-        });
+        merge(&mut runs);
         Self(runs)
     }
 
