@@ -3,7 +3,6 @@
 Where there are no such kernels, the lanes run one by one.
 """
 
-import copy
 import functools
 from typing import Any
 
@@ -15,12 +14,10 @@ from ..backend.generated.kernel import is_on
 from ..backend.generated.lanes import LanesKernel
 from ..backend.generated.text import NotCovered, require
 from ..errors import LimitError
-from ..frontend import tracebacks
 from ..ir import primitives
 from . import record
 from .differentiable import Differentiable
-from .lane_programs import InOneKernel
-from .recording import is_left_to_python
+from .lane_programs import InOneKernel, is_for_python
 from .recording_cache import MOST_RECORDINGS
 from .taped import OUTGROWN
 
@@ -99,11 +96,8 @@ class LaneGradients:
             halves, tapes = kernels.sizing.halves, kernels.tapes()
             one.in_lanes = kernels.kernel(halves.forward, inputs + tapes)
             outputs = one.in_lanes.outputs(inputs + tapes)
-            if program.failures and (codes := outputs.pop()).any():
-                error, line = program.failures[int(codes[codes != 0][0]) - 1]
-                if is_left_to_python(error, options):
-                    return None
-                raise tracebacks.at(copy.copy(error), line)
+            if program.failures and is_for_python(program, outputs.pop(), options):
+                return None
             counts = {v: t for v, t in zip(halves.shared, tapes, strict=True) if v.is_count}
             most = torch.stack([*counts.values()]).amax(1).tolist() if halves.limits else []
             if not (short := halves.shortfall(dict(zip(counts, most, strict=False)))):

@@ -41,6 +41,16 @@ IDLING = 1.5
 _REASON = "each lane of torch.vmap runs by itself"
 
 
+def is_for_python(program: record.Program, codes: Tensor, options: Options) -> bool:
+    """Raises the error of the first lane that has failed, unless that is left to Python."""
+    if not codes.any():
+        return False
+    error, line = program.failures[int(codes[codes != 0][0]) - 1]
+    if is_left_to_python(error, options):
+        return True
+    raise tracebacks.at(copy.copy(error), line)
+
+
 class InOneKernel:
     """Each lane has a thread or a block. It reports as a `Recording` does, with sums over lanes."""
 
@@ -193,11 +203,8 @@ class LaneProgram:
         if not isinstance(way, InOneKernel | Masked):
             return None
         outputs = way.outputs(tensors)
-        if program.compiled.may_fail and (codes := outputs[-1]).any():
-            error, line = program.failures[int(codes[codes != 0][0]) - 1]
-            if is_left_to_python(error, self._options):
-                return None
-            raise tracebacks.at(copy.copy(error), line)
+        if program.compiled.may_fail and is_for_python(program, outputs[-1], self._options):
+            return None
         return outputs, way.recording if isinstance(way, Masked) else way
 
     def _way(

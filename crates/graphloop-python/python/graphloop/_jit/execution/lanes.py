@@ -16,11 +16,11 @@ from ..state.numbers import Varying
 from ..state.settings import is_wrapped
 from ..tracing import traced
 from ..tracing.trace import Trace
-from . import captured, joining, record
+from . import captured, joining
 from .batches import Batches, map_tensors, tree_map
 from .lane_programs import LaneProgram
 from .record import Root
-from .recording_cache import MOST_RECORDINGS, NothingToGain, Recordings, Refusal
+from .recording_cache import NothingToGain, Recordings, Refusal
 
 PLAIN = object()
 """The answer for a call that is to run as plain Python under the transform."""
@@ -45,20 +45,8 @@ class Lanes(Recordings):
 
     def _record(self, root: Root, varying: Varying, heaps: list[Heap]) -> Any:
         made = LaneProgram(self._options)
-        program = record.record(
-            root,
-            self._line,
-            self._options.compile,
-            made.take,
-            room=self._room,
-            is_region=False,
-            is_lane=True,
-            varying=varying,
-            heaps=heaps,
-            check=check_control,
-        )
+        program = self._trace(root, varying, heaps, made.take, is_lane=True, check=check_control)
         made.bind(program, heaps[-1].call)
-        del self._kept[MOST_RECORDINGS - 1 :]
         return made, heaps[-1].call.objects
 
     def run(self, root: Root, call_one: Callable[..., Any]) -> tuple[Any, Any]:

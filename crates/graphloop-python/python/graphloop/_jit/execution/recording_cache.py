@@ -12,6 +12,7 @@ from ..._native import Guard
 from ..._warnings import CaptureWarning, warn
 from .. import refusal, trees
 from ..frontend import tracebacks
+from ..passes import Pass
 from ..refusal import Line
 from ..state import settings
 from ..state.bystanders import Interrupted
@@ -193,22 +194,28 @@ class Recordings:
                 return self._keep(found, heaps[-1])
         return self._refuse(failure, heaps)
 
-    def _record(self, root: Root, varying: Varying, heaps: list[Heap]) -> Found:
+    def _trace(
+        self, root: Root, varying: Varying, heaps: list[Heap], fuse: Pass, **how: Any
+    ) -> record.Program:
+        """Also makes room for the program's recording. `how` goes to `record.record`."""
+        line, is_compiled = self._line, self._options.compile
         program = record.record(
+            root, line, is_compiled, fuse, room=self._room, varying=varying, heaps=heaps, **how
+        )
+        del self._kept[MOST_RECORDINGS - 1 :]
+        return program
+
+    def _record(self, root: Root, varying: Varying, heaps: list[Heap]) -> Found:
+        program = self._trace(
             root,
-            self._line,
-            self._options.compile,
+            varying,
+            heaps,
             self._options.fuse,
-            room=self._room,
             is_region=self._options.is_region,
-            is_lane=False,
-            varying=varying,
-            heaps=heaps,
             check=self._check,
             follows=None,
             assumptions=self._assumptions,
         )
-        del self._kept[MOST_RECORDINGS - 1 :]
         kind: Any = Differentiable if program.compiled.primal else Recording
         return kind(program, heaps[-1].call, self._options), heaps[-1].call.objects
 

@@ -12,12 +12,12 @@ from ..state import settings
 from ..state.heap import Heap
 from ..state.numbers import Varying
 from ..tracing.trace import Trace
-from . import batches, captured, derivatives, joining, record
+from . import batches, captured, derivatives, joining
 from .differentiable import Differentiable
 from .lane_gradients import LaneGradients
 from .lanes import PLAIN, check_control, mapped_arguments
 from .record import Root
-from .recording_cache import MOST_RECORDINGS, NothingToGain, Recordings, Refusal
+from .recording_cache import NothingToGain, Recordings, Refusal
 
 _unwrapped = Private("torch._C:_functorch.get_unwrapped")
 _batch_dim = Private("torch._C:_functorch.maybe_get_bdim")
@@ -56,23 +56,12 @@ class Transformed(Recordings):
     """Whether a program without a gradient is wanted too, since nothing else can run its lanes."""
 
     def _record(self, root: Root, varying: Varying, heaps: list[Heap]) -> Any:
-        program = record.record(
-            root,
-            self._line,
-            self._options.compile,
-            self._options.fuse,
-            room=self._room,
-            is_region=False,
-            is_lane=True,
-            varying=varying,
-            heaps=heaps,
-            check=_check,
-            follows=self._is_forced or None,
+        fuse, follows = self._options.fuse, self._is_forced or None
+        program = self._trace(
+            root, varying, heaps, fuse, is_lane=True, check=_check, follows=follows
         )
-        del self._kept[MOST_RECORDINGS - 1 :]
-        return _Mappable(program, heaps[-1].call, self._options, is_lazy=True), heaps[
-            -1
-        ].call.objects
+        call = heaps[-1].call
+        return _Mappable(program, call, self._options, is_lazy=True), call.objects
 
     def run(self, root: Root) -> tuple[Any, Any]:
         """The result or `PLAIN`, and what reports on a launch."""
