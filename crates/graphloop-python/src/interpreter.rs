@@ -1,8 +1,8 @@
 //! Values that cross between the interpreter and the library's threads, and the interpreter's exit.
 
-use std::ffi::{c_int, c_void};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread::Builder;
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -48,8 +48,8 @@ pub fn forked() {
 
 /// Python objects that the library keeps, and may drop on any thread and under its locks.
 ///
-/// Without the GIL, pyo3 only notes the drop and carries it out when it is next entered. This
-/// makes sure that it is entered soon.
+/// Without the GIL, pyo3 only notes the drop and carries it out when it is next entered. A thread
+/// of Python's does that as its call returns. For any other, this sees to it.
 pub struct Held<T>(Option<T>);
 
 impl<T> Held<T> {
@@ -68,21 +68,31 @@ impl<T> Deref for Held<T> {
 
 impl<T> Drop for Held<T> {
     fn drop(&mut self) {
-        extern "C" fn release(_: *mut c_void) -> c_int {
-            RELEASE_IS_DUE.store(false, Ordering::SeqCst);
-            Python::try_attach(|_| ());
-            0
-        }
-
         self.0 = None;
-        if !RELEASE_IS_DUE.swap(true, Ordering::SeqCst) {
-            // SAFETY: the call needs no GIL, and the interpreter has not begun to finalize.
-            let ask =
-                || unsafe { pyo3::ffi::Py_AddPendingCall(Some(release), std::ptr::null_mut()) };
-            if unless_closed(ask) != Some(0) {
-                RELEASE_IS_DUE.store(false, Ordering::SeqCst);
-            }
+        // SAFETY: this reads a value of the thread's own, while the interpreter is whole.
+        let is_foreign = || unsafe { pyo3::ffi::PyGILState_GetThisThreadState() }.is_null();
+        if unless_closed(is_foreign) == Some(true) {
+            release_soon();
         }
+    }
+}
+
+/// Enters the interpreter from a new thread, since this one may hold a lock that Python waits for.
+///
+/// `Py_AddPendingCall` will not do. Before Python 3.12 it reads the state of whichever thread has
+/// the GIL, which is freed if that thread ends meanwhile.
+fn release_soon() {
+    let release = || {
+        unless_closed(|| {
+            Python::try_attach(|_| {
+                // Drops are noted until the GIL is ours, and one thread serves them all.
+                RELEASE_IS_DUE.store(false, Ordering::SeqCst);
+                Python::attach(|_| ());
+            })
+        });
+    };
+    if !RELEASE_IS_DUE.swap(true, Ordering::SeqCst) && Builder::new().spawn(release).is_err() {
+        RELEASE_IS_DUE.store(false, Ordering::SeqCst);
     }
 }
 

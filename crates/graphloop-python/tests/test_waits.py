@@ -213,3 +213,24 @@ if child := os.fork():
     assert os.waitpid(child, 0)[1] == 0
 """
     subprocess.run([sys.executable, "-W", "ignore", "-c", program], check=True, timeout=60)
+
+
+def test_graphs_are_dropped_while_other_threads_come_and_go():
+    program = """
+import threading, numpy as np, graphloop as gl
+stream, done = gl.cpu_stream(), threading.Event()
+def come_and_go():
+    while not done.is_set():
+        thread = threading.Thread()
+        thread.start()
+        thread.join()
+for _ in range(3):
+    threading.Thread(target=come_and_go, daemon=True).start()
+for _ in range(3000):
+    with gl.capture(stream):
+        gl.capture_if(np.ones(1, bool), lambda: gl.call(int))
+done.set()
+"""
+    # The debug allocator overwrites the state of a thread that has ended.
+    environment = {**os.environ, "PYTHONMALLOC": "debug"}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=100)
