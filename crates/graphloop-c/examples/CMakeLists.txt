@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.16)
 project(graphloop_examples C CXX)
 
-find_package(graphloop 0.1 REQUIRED)
+find_package(graphloop 0.2 REQUIRED)
 
 add_executable(loop_c loop.c)
 target_link_libraries(loop_c PRIVATE graphloop::static)

@@ -141,7 +141,7 @@ pub(crate) fn call_back(
     Err(handed_on.unwrap_or_else(|| Error::other(format!("the {what} returned {status}"))))
 }
 
-/// The release of the library, such as "0.1.0".
+/// The release of the library, such as "0.2.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn graphloop_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()

@@ -255,7 +255,7 @@ typedef graphloop_status (*graphloop_scenario)(void *user);
 extern "C" {
 #endif // __cplusplus
 
-// The release of the library, such as "0.1.0".
+// The release of the library, such as "0.2.0".
 const char *graphloop_version(void);
 
 // The full message of this thread's last error: what happened, where, and what to do. It is empty
