@@ -1,6 +1,6 @@
 """Sums up all rows of the benchmarks for the README's chart, each beside its fastest peer.
 
-It prints them in the form that `graphloop bench --from` reads. docs/performance.md has the command.
+It prints them in the form that `graphloop bench --from` reads. CONTRIBUTING.md has the command.
 """
 
 import argparse

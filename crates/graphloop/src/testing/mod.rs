@@ -209,5 +209,5 @@ impl Faults {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../../docs/testing.md")]
+#[doc = include_str!("../../../../docs/backends.md")]
 struct Manual;
