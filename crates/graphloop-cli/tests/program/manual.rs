@@ -53,7 +53,7 @@ fn each_package_has_a_page_without_links() {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let top = ["README.md", "CONTRIBUTING.md"].map(|name| root().join(name));
+    let top = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| root().join(name));
     for page in pages_under(&root().join("docs")).into_iter().chain(top) {
         let text = fs::read_to_string(&page).unwrap();
         let prose: String = text.split("```").step_by(2).collect();
