@@ -197,7 +197,8 @@ pub struct Lanes {
 ///
 /// Neither its scratch nor its counts need be zeroed. It has two pause words, which it only writes,
 /// so they can be in the host's memory. It sets the second if a loop has met its limit, and the first
-/// if a lane has paused. To go on, clear the first, and launch it with the next turn.
+/// if a lane has paused. Turn 0 begins a run. To go on, clear the first word, and launch it with turn 1.
+/// Turn 2 begins a run too, but adds to the counts that are there.
 ///
 /// # Errors
 ///

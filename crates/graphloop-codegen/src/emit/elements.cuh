@@ -123,7 +123,7 @@ template <class T> FN void atomic_extreme(T* at, T value, bool is_maximum) {
 template <class T> FN void atomic_maximum(T* at, T value) { atomic_extreme(at, value, true); }
 template <class T> FN void atomic_minimum(T* at, T value) { atomic_extreme(at, value, false); }
 
-// Keeps a lane's count, or that of its warp where lanes are threads. The first turn begins at 0.
+// Keeps a lane's count, or that of its warp where lanes are threads. Turn 0 counts from 0.
 FN void count_lanes(u64* total, u32 count, bool is_mask, bool is_serial, u64 turn) {
     for (int distance = is_serial ? 16 : 0; distance; distance /= 2) {
         const u32 other = exchange(count, distance);

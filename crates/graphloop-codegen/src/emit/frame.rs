@@ -168,7 +168,7 @@ pub fn of_lanes(plan: &Plan, body: &Body, device: &Device, lanes: &Lanes) -> Fra
     if let Some(fuel) = body.fuel {
         text.line("u64* const saved = (u64*)(stash + SHARED_BYTES);");
         text.line(format!("int fuel = {fuel}, *const state = (int*)scratch + lane;"));
-        text.line(format!("int resume = lane >= {count} ? -1 : turn ? *state : 0;"));
+        text.line(format!("int resume = lane >= {count} ? -1 : turn == 1 ? *state : 0;"));
         text.open("if (resume >= 0)");
         if !is_serial {
             text.line("if (resume) copy_shared(shared, stash), block_barrier();");

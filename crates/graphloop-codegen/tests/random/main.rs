@@ -46,13 +46,14 @@ fn agrees(program: &Program, kernel: &Kernel, source: &str, seed: u64, lanes: Op
         let own =
             [scratch.as_mut_ptr().cast(), paused.as_mut_ptr().cast(), rows.as_mut_ptr().cast()];
         let given: Vec<_> = tensors.iter_mut().map(|tensor| tensor.as_mut_ptr().cast()).collect();
-        for turn in 0.. {
+        for launch in 0.. {
+            let turn = if lanes.is_some() { launch.min(1) } else { launch };
             let arguments = [&own[..], &[std::ptr::without_provenance_mut(turn)], &given].concat();
             // SAFETY: each argument has the size that the kernel was generated for.
             if unsafe { imitate(arguments.as_ptr(), seed * 2 + order) } != 0 {
                 return false;
             }
-            if paused[0] == 0 && turn + 1 >= kernel.launches as usize {
+            if paused[0] == 0 && launch + 1 >= kernel.launches as usize {
                 break;
             }
             paused[0] *= u32::from(lanes.is_none());

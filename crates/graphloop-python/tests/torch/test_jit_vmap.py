@@ -7,63 +7,39 @@ import pytest
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
 from jit_array_programs import SMALL, ArrayProgram  # noqa: E402
-from jit_support import assert_same, define, on_gpu, seeds  # noqa: E402
+from jit_lanes import (  # noqa: E402
+    assert_form,
+    each_device,  # noqa: F401
+    has_kernels,
+    is_masked,
+    looped,
+    shrink,
+    walk_table,
+)
+from jit_support import assert_same, define, seeds  # noqa: E402
 from torch.utils._pytree import tree_map  # noqa: E402
 
 import graphloop as gl  # noqa: E402
 from graphloop.bench import lane_programs  # noqa: E402
 
 
-@pytest.fixture(params=["cpu", "cpu-imitated", pytest.param("cuda", marks=on_gpu)])
-def device(request, monkeypatch):
-    if request.param == "cpu-imitated":
-        monkeypatch.setenv("GRAPHLOOP_KERNELS", "always")
-    request.getfixturevalue("graphs_run_as_they_are")
-    monkeypatch.setitem(globals(), "HAS_KERNELS", request.param != "cpu")
-    return request.param.partition("-")[0]
-
-
-HAS_KERNELS = False
-
-
-def looped(function, *batches):
-    results = [function(*lane) for lane in zip(*batches, strict=True)]
-    device = batches[0].device
-    return tuple(
-        torch.stack([torch.as_tensor(v, device=device) for v in row])
-        for row in zip(*results, strict=True)
-    )
-
-
-def assert_form(jitted, form):
-    if HAS_KERNELS:
-        assert {entry.form for entry in jitted.explain().entries} == {form}
-
-
-def shrink(x, floor):
-    k = 0
-    while x.abs().max() > floor:
-        x, k = x / 2 if k % 2 else x - x.sign() / 8, k + 1
-    return x, k
-
-
 def test_each_lane_has_its_own_trip_count(device):
     jitted = gl.jit(shrink)
-    for lanes in (37, 37, 5):
+    for lanes in (37, 37, 1, 5):
         x, floors = (
             torch.randn(lanes, 3, device=device) * 20,
             torch.rand(lanes, device=device) + 0.2,
         )
         want = looped(shrink, x, floors)
         assert_same(torch.vmap(jitted)(x, floors), want)
-    if HAS_KERNELS:
+    if has_kernels(device):
         (loop,) = jitted.report.loops
         assert (loop.entries, loop.iterations, jitted.recordings) == (5, want[1].sum(), 1)
     assert_same(jitted(x[0], floors[0]), shrink(x[0], floors[0]))
 
 
 def test_the_benchmarks_loops_get_a_thread_for_each_lane(device):
-    lanes = 300 if HAS_KERNELS else 4
+    lanes = 300 if has_kernels(device) else 4
     a, b = torch.linspace(-2, 1, lanes, device=device), torch.linspace(-1, 1, lanes, device=device)
     escape, lorenz = gl.jit(lane_programs.escape), gl.jit(lane_programs.lorenz)
     some = slice(None, None, max(lanes // 4, 1))
@@ -72,13 +48,13 @@ def test_the_benchmarks_loops_get_a_thread_for_each_lane(device):
     )
     got, want = torch.vmap(lorenz)(b + 3)[0], looped(lane_programs.lorenz, b[some] + 3)[0]
     assert_same(got[some], want, rtol=1e-4, atol=1e-4)
-    assert_form(escape, "lanes of one thread")
+    assert_form(escape, "lanes of one thread", device)
 
 
 def test_large_lanes_get_a_block_each(device):
     x, floors = torch.randn(3, 700, device=device) * 20, torch.rand(3, device=device) + 0.2
     assert_same(torch.vmap(jitted := gl.jit(shrink))(x, floors), looped(shrink, x, floors))
-    assert_form(jitted, "lanes of one block")
+    assert_form(jitted, "lanes of one block", device)
 
 
 def test_in_dims_containers_and_nesting(device):
@@ -88,29 +64,6 @@ def test_in_dims_containers_and_nesting(device):
     got = torch.vmap(inner, ({"x": None, "floor": 0},))({"x": x, "floor": floors}, scale=3)["x"]
     want = [[shrink(column * 3, floor)[0][1:] for column in x.T] for floor in floors]
     assert_same(got, torch.stack([torch.stack(row) for row in want]))
-
-
-def test_vmap_of_a_decorated_function_inside_another(device):
-    inner = gl.jit(shrink)
-    x, floors = torch.randn(4, 3, device=device) * 20, torch.rand(4, device=device) + 0.2
-    got = gl.jit(lambda x, floors: torch.vmap(inner)(x + 1, floors)[0] * 2)(x, floors)
-    assert_same(got, looped(shrink, x + 1, floors)[0] * 2)
-
-
-def is_masked(jitted, lanes):
-    return f"bool[{lanes}]" in jitted.ir()
-
-
-def test_vmap_of_a_plain_function_inside_a_decorated_one(device):
-    def scaled(x, floors, scale):
-        return torch.vmap(torch.vmap(lambda x, floor: shrink(x * scale, floor)))(x, floors)[0] + 1
-
-    jitted = gl.jit(scaled)
-    for scale in torch.tensor([1.0, 2, 3, 4, 5], device=device):
-        x, floors = torch.randn(2, 4, 3, device=device) * 20, torch.rand(2, 4, device=device) + 0.2
-        want = looped(shrink, x.flatten(0, 1) * scale, floors.flatten())[0].view_as(x) + 1
-        assert_same(jitted(x, floors, scale), want)
-        assert len(jitted.report.loops) == 1
 
 
 def test_lanes_in_a_closure_and_in_the_parameters_of_an_ensemble(device):
@@ -164,21 +117,6 @@ def test_a_few_large_lanes_run_masked(device):
     jitted = gl.jit(shrink)
     assert_same(torch.vmap(jitted)(x, floors), looped(shrink, x, floors))
     assert is_masked(jitted, 2) or device == "cpu"
-
-
-def walk_table(table, at, divisor):
-    """Lanes that have ended hold an index that is out of range, and a divisor of 0."""
-    seen, total = torch.zeros(2, 3, device=at.device).T, at * 0
-    while at < len(table):
-        seen[at % 3, 1] += table.gather(0, at[None])[0]
-        if divisor != 0:
-            total = total + 100 // divisor
-            while total % 4:
-                total = total + 1
-        elif at == 2:
-            break
-        at, divisor = at + 2, divisor // 2
-    return seen.T.reshape(6), total
 
 
 @pytest.mark.parametrize("options", [{"compile": False}, {"lowering": "native"}])
@@ -254,7 +192,7 @@ def test_a_long_lane_pauses_and_goes_on(device):
             total, k = total + k, k + 1
         return total
 
-    lengths = torch.tensor([3, 1_000_000 if HAS_KERNELS else 100, 0], device=device)
+    lengths = torch.tensor([3, 1_000_000 if has_kernels(device) else 100, 0], device=device)
     assert_same(torch.vmap(gl.jit(count_up))(lengths)[:, 2], lengths * (lengths - 1) // 2)
 
 

@@ -193,7 +193,10 @@ class Case:
 
 
 class LanesCase:
-    """`torch.vmap` of a decorated function, beside `jax.vmap`. Eager PyTorch refuses it."""
+    """`torch.vmap` of a decorated function, beside `jax.vmap`. Eager PyTorch refuses it.
+
+    JAX has its `jit` around its `vmap`, and `decorated_outside_us` is for that order.
+    """
 
     def __init__(self, name: str, lowering: str, scale: Scale) -> None:
         jax, data = jit_peers.import_jax(), lane_programs.data(name, scale)
@@ -205,9 +208,16 @@ class LanesCase:
         self.ways = _jax_ways(peer, [jax.numpy.asarray(array) for array in data])
         self._theirs, *_ = [run() for run in self.ways.values()]
         self.ways["graphloop_us"] = waited(self._run)
+        outside = gl.jit(torch.vmap(getattr(lane_programs, name)), lowering=lowering, strict=True)
+        self._outside, self._run_outside = outside, functools.partial(outside, *args)
+        self.ways["decorated_outside_us"] = waited(self._run_outside)
+        # These start the tuner's building of other plans, which goes on in the background.
+        for _ in range(5):
+            self.ways["decorated_outside_us"]()
 
     def row(self) -> dict[str, Any]:
-        times, ours, again = _times(self.ways), self._run(), self._run()
+        settle(self._outside._latest.graph, self.ways["decorated_outside_us"], TUNING_SECONDS)
+        times, ours, again = _times(self.ways), self._run(), self._run_outside()
         own, theirs = ours[0].double().cpu().numpy(), np.asarray(self._theirs[0], "float64")
         distance = float(np.linalg.norm(own - theirs) / np.linalg.norm(theirs))
         return {

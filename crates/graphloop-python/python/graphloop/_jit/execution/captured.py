@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..._user_code import is_library
 from .. import trees
-from .batches import map_tensors
+from ..state.batches import map_tensors
 from .record import Root
 
 Slot = tuple[Any, Callable[[Any], None]]

@@ -8,6 +8,7 @@ from .. import gradients, ir, lowering, passes
 from ..backend.kernels import Kernels
 from ..backend.schedule import Schedule, schedule
 from ..ir import operators
+from ..lowering import lanes
 from ..refusal import Line, refuse
 from ..tracing.results import Results
 from ..tracing.trace import Trace
@@ -33,6 +34,7 @@ def compile_trace(
     with torch.no_grad():
         lowered = lowering.lower(trace, outputs, line)
     program, inputs = lowered.program, Inputs(lowered, *trace.heap.call)
+    lanes.outline(program, lambda lane: _optimise(lane, is_fused))
     if passes.is_verifying():
         ir.verify(program, after="lowering")
     if trace.autograd.is_following:
@@ -54,6 +56,11 @@ def compile_trace(
     return compile_program(
         program, inputs, line, fuse, has_failures=has_failures, is_fused=is_fused
     )
+
+
+def _optimise(lane: ir.Program, is_fused: bool) -> None:
+    gradients.drop_marks(lane)
+    passes.run(lane, passes.pipeline(is_fused=is_fused))
 
 
 def _check_inputs(
@@ -79,7 +86,8 @@ def compile_program(
     passes.run(program, passes.pipeline(is_fused=is_fused))
     makers = (node for node in program.body.nodes if program.outputs[-1:] == node.results)
     may_fail = has_failures and operators.constant_of(next(makers, None)) != 0
-    text = ir.show(program)
+    mapped = filter(None, map(ir.Mapped.of, ir.walk(program.body.nodes)))
+    text = "\n".join(map(ir.show, [program, *(each.program for each in mapped)]))
     passes.run(program, [fuse])
     steps = schedule(program, line, is_fused=is_fused)
     return Compiled(steps, inputs, Kernels(program.device), may_fail, text)

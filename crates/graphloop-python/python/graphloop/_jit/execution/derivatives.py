@@ -14,7 +14,7 @@ from ..._frameworks.private import Private
 from ..._warnings import warn
 from .. import gradients
 from ..refusal import refusal
-from .batches import transforms
+from ..state.batches import transforms
 
 _keeps_graph = Private("torch._C:_autograd._get_current_graph_task_keep_graph")
 _is_old_batch = Private("torch._C:_functorch.is_legacy_batchedtensor")

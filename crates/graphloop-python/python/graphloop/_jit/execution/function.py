@@ -15,15 +15,15 @@ from ..frontend.control_flow import callee
 from ..frontend.convert import converted
 from ..refusal import Line
 from ..reports import Explanation, InPython, Totals
-from ..state import settings
-from . import batches, joining, record
+from ..state import batches, settings
+from . import joining, record
 from .host_call import Host, HostCall
 from .lane_programs import InOneKernel
-from .lanes import PLAIN, Lanes
+from .lanes import PLAIN
 from .record import Root
 from .recording import Options, Recording
 from .recording_cache import MOST_RECORDINGS, TRANSFORMED, Found, Recordings, Refusal
-from .transformed import Transformed
+from .transformed import UnderTransforms
 
 _UNCHECKED = 30
 """How many calls pass between two checks, while nothing of a function has reached the device."""
@@ -42,21 +42,14 @@ class Function:
         patience = math.inf if options.strict else MOST_RECORDINGS
         self._whole, self._host = Recordings(self._line, options, patience), Host(options)
         self._joined = Recordings(self._line, options._replace(only_joins=True), math.inf)
-        self._lanes = Lanes(self._line, options._replace(strict=False), patience)
-        self._transformed = Transformed(self._line, options._replace(strict=False), patience)
+        self._transformed = UnderTransforms(self._line, options, patience)
         self.latest: Recording | InOneKernel | HostCall | None = None
         self._unchecked = 0
         self._transforms = batches.transforms.get()
 
     @property
     def count(self) -> int:
-        return (
-            self._whole.count
-            + self._joined.count
-            + self._lanes.count
-            + self._transformed.count
-            + self._host.count
-        )
+        return self._whole.count + self._joined.count + self._transformed.count + self._host.count
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if record.is_tracing():
@@ -65,9 +58,7 @@ class Function:
             return torch.compiler.disable(self.call)(args, kwargs)
         root, whole = (self._function, args, kwargs), self._whole
         if self._transforms():
-            mapped, launched = self._lanes.run(root, self.call)
-            if mapped is PLAIN:
-                mapped, launched = self._transformed.run(root)
+            mapped, launched = self._transformed.run(root, self.call)
             if mapped is not PLAIN:
                 # Lanes that were called one by one have left the last one's.
                 self.latest = launched or self.latest
@@ -90,7 +81,7 @@ class Function:
         if self._options.strict:
             raise self._without_source() or result.exception()
         self.latest = call = self._host.begin(result)
-        is_plain = not settings.is_differentiating() and not self._lanes.is_refused
+        is_plain = not settings.is_differentiating() and not self._transformed.is_refused
         if result[1:3] == TRANSFORMED and is_plain:
             return self._function(*args, **kwargs)
         try:

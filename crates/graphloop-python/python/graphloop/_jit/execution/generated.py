@@ -15,11 +15,10 @@ from ..._capture import control
 from ..._native import Plan, Report
 from ..._torch.random import tally
 from .. import ir
-from ..backend.generated.fused import Construct
+from ..backend.generated.fused import FusedLanes, counts_of
+from ..backend.generated.lanes import BEGIN_AGAIN, GO_ON
 from ..backend.parts import Branch, Generated, Memory, Part, Steps, parts_of
 from ..ir import primitives
-
-_REASON = "all its work is covered, and separate kernels would take {:.1f} times as long"
 
 
 class Launches:
@@ -51,6 +50,10 @@ class Launches:
     def capture(self, part: Generated, memory: Memory) -> None:
         """Records all the part's work in the open capture. Outside one, it runs."""
         kernel = part.fused.kernel
+        paused = kernel.pause_words(self._words[part])[:1]
+        label = next((each.label for each in part.fused.constructs if each.is_loop), None)
+        if isinstance(part.fused, FusedLanes):
+            return self._capture_lanes(part, memory, paused, label)
         with (
             tally.lent_words(self._device) if part.fused.draws else contextlib.nullcontext() as own
         ):
@@ -58,13 +61,26 @@ class Launches:
                 self._enqueue, functools.partial(self.launch, part, memory, own)
             )
             if kernel.code.pauses:
-                label = next(each.label for each in part.fused.constructs if each.is_loop)
-                paused = kernel.pause_words(self._words[part])[:1]
                 control.capture_do_while(paused, launch, label=label, expected_iterations=1)
             else:
                 launch()
 
-    def launch(self, part: Generated, memory: Memory, generator: Tensor | None) -> None:
+    def _capture_lanes(
+        self, part: Generated, memory: Memory, paused: Tensor, label: str | None
+    ) -> None:
+        def go_on() -> None:
+            with torch.inference_mode():
+                paused.zero_()
+            self.launch(part, memory, None, GO_ON)
+
+        self._enqueue(functools.partial(self.launch, part, memory, None, BEGIN_AGAIN))
+        if part.fused.kernel.code.pauses:
+            body = functools.partial(self._enqueue, go_on)
+            control.capture_while(paused, body, label=label, expected_iterations=1)
+
+    def launch(
+        self, part: Generated, memory: Memory, generator: Tensor | None, turn: int = 0
+    ) -> None:
         """Launches the kernel once."""
         op = part.ops[0]
         given = [
@@ -76,7 +92,7 @@ class Launches:
                 for t, like in zip(given, part.fused.types, strict=True)
             ]
             words = [generator] if generator is not None else []
-            part.fused.kernel.launch(self._scratch[part], self._words[part], tensors + words)
+            part.fused.kernel.launch(self._scratch[part], self._words[part], tensors + words, turn)
             for target, written in list(zip(given, tensors, strict=True))[len(op.reads) :]:
                 if written is not target:
                     primitives.assign(target, written)
@@ -117,14 +133,11 @@ class Launches:
                 )
                 continue
             kernel, words = step.fused.kernel, self._words[step].cpu()
-            around, counts = next(own_loops) if kernel.code.pauses else 0, iter(words.tolist())
-            unfinished = _around(step.fused.constructs, int(kernel.pause_words(words)[0]))
+            around = next(own_loops) if kernel.code.pauses else 0
+            counts = counts_of(step.fused.constructs, kernel.count_rows(words))
+            unfinished = step.fused.unfinished(int(kernel.pause_words(words)[0]))
             for at, (label, is_loop, _) in enumerate(step.fused.constructs):
-                entry = (
-                    label,
-                    [*itertools.islice(counts, 2 + is_loop)],
-                    at in unfinished and own.loops[around].cancelled,
-                )
+                entry = label, counts[at], at in unfinished and own.loops[around].cancelled
                 (loops if is_loop else branches).append(entry)
         return _native.spliced_report(own, loops, branches)
 
@@ -138,20 +151,8 @@ class Launches:
             code = step.fused.kernel.code
             if code.pauses:
                 next(positions)
-            reason = _REASON.format(code.separate_cycles / code.cycles)
             entries += [
-                (c.label, c.is_loop, depth + c.depth, code.form, reason)
+                (c.label, c.is_loop, depth + c.depth, code.form, step.fused.reason)
                 for c in step.fused.constructs
             ]
         return _native.spliced_plan(own, entries) if self._has_constructs else own
-
-
-def _around(constructs: list[Construct], paused_in: int) -> list[int]:
-    """The positions of the nth loop, counted from 1, and of the constructs around it."""
-    path: list[int] = []
-    for at, each in enumerate(constructs):
-        path[each.depth :] = [at]
-        paused_in -= each.is_loop
-        if each.is_loop and not paused_in:
-            return path
-    return []

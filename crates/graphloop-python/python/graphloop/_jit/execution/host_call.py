@@ -23,12 +23,13 @@ from ..regions import hosted
 from ..regions.hosted import Twin
 from ..regions.outline import Region
 from ..reports import Launches
+from ..state.batches import MAPPED, remapped
 from . import joining, record, routes
-from .batches import MAPPED, remapped
-from .lanes import PLAIN, Lanes
+from .lanes import PLAIN
 from .recording import Options
 from .recording_cache import MOST_RECORDINGS, Refusal
 from .sites import Site
+from .transformed import UnderTransforms
 
 _RELAYS = (
     "torch.nn.modules.",
@@ -49,7 +50,7 @@ class Host:
     def __init__(self, options: Options) -> None:
         self.options = options._replace(is_region=True)
         self.sites: dict[Region, Site] = {}
-        self.lanes: dict[object, Lanes] = {}
+        self.lanes: dict[object, UnderTransforms] = {}
         """By its code, the programs of each function that is mapped, but not decorated."""
         self.leading: dict[int, types.CodeType] = {}
         """By its id, the code of each twin that has led to a launch."""
@@ -207,12 +208,14 @@ class HostCall:
             return self._adopting(function)
         host, code = self._host, getattr(function, "__code__", type(function))
         if code not in host.lanes:
-            options = host.options._replace(is_region=False)
-            host.lanes[code] = Lanes(here(), options, MOST_RECORDINGS)
+            host.lanes[code] = UnderTransforms(here(), host.options, MOST_RECORDINGS)
+
+        def call_one(args: Any, kwargs: Any) -> Any:
+            return self.callee(function)(*args, **kwargs)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             root = function, args, kwargs
-            result, launched = host.lanes[code].run(root, function)
+            result, launched = host.lanes[code].run(root, call_one)
             if result is PLAIN:
                 is_refused = host.lanes[code].is_refused
                 return (self.callee(function) if is_refused else function)(*args, **kwargs)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .. import gradients, ir, passes
 from ..backend.generated.kernel import is_on
-from ..backend.generated.lanes import LanesKernel
+from ..backend.generated.lanes import LanesCode
 from ..backend.generated.text import NotCovered, require
 from ..errors import LimitError
 from ..ir import primitives
@@ -46,10 +46,9 @@ class _Kernels:
                 passes.run(program, passes.pipeline(is_fused=True))
                 strides = dict(zip(program.body.params, map(Tensor.stride, tensors), strict=True))
                 limit, written = options.max_iterations, program.written
-                kernel = LanesKernel(
-                    program.body, strides, self._lanes, program.device, limit, written
-                )
-                self._kernels[key] = InOneKernel(kernel, self._one.program, program, options)
+                code = LanesCode(program.body, strides, self._lanes, program.device, limit, written)
+                code.kernel.compile()
+                self._kernels[key] = InOneKernel(code, self._one.program, program, options)
         return self._kernels[key]
 
 
@@ -86,7 +85,7 @@ class LaneGradients:
     def _in_kernels(self, lanes: int, inputs: list[Tensor]) -> Any:
         one = self._one
         program, options = one.program, one.options
-        require(options.compile and options.lowering == "auto" and is_on(program.device), "this")
+        require(options.may_generate and is_on(program.device), "this")
         require(not program.generators, "a draw")
         if not (kernels := self._kernels.get(lanes)):
             with record.lock, record.no_saved_tensor_hooks():

@@ -1,6 +1,5 @@
 """One lane's program, and the two ways to run it for many lanes: in one kernel, or under masks."""
 
-import contextlib
 import copy
 import dataclasses
 import functools
@@ -15,30 +14,24 @@ from torch import Tensor
 from ... import _native
 from ..._native import Plan, Report
 from .. import ir, refusal
-from ..backend.generated import choose
-from ..backend.generated.fused import Fused, constructs_of
-from ..backend.generated.kernel import is_on
-from ..backend.generated.lanes import LanesKernel, totals
-from ..backend.generated.text import NotCovered, require
+from ..backend.generated.fused import FusedLanes, constructs_of, counts_of
+from ..backend.generated.lanes import LanesCode, LanesKernel
 from ..backend.generated.translate import draws
+from ..backend.lanes import way_for
 from ..errors import cut_short
 from ..frontend import tracebacks
 from ..ir import operators, primitives
 from ..ir.staging import NotStaged
 from ..lowering import Lowered
 from ..passes.batching import batch, varying
+from ..state.batches import Batches
 from ..state.guard import Call
 from ..state.settings import is_wrapped
 from . import record
-from .batches import Batches
 from .binding import Inputs
 from .compiler import compile_program
 from .recording import Options, Outputs, Recording, is_left_to_python
 from .recording_cache import MOST_RECORDINGS
-
-IDLING = 1.5
-"""A guess of how many times the mean lane's passes the longest lane makes."""
-_REASON = "each lane of torch.vmap runs by itself"
 
 
 def is_for_python(program: record.Program, codes: Tensor, options: Options) -> bool:
@@ -57,12 +50,12 @@ class InOneKernel:
     run = True
 
     def __init__(
-        self, kernel: LanesKernel, program: record.Program, source: ir.Program, options: Options
+        self, code: LanesCode, program: record.Program, source: ir.Program, options: Options
     ) -> None:
-        self.program, self._kernel, self._options = program, kernel, options
+        self.program, self._options = program, options
+        self._kernel = LanesKernel(code, source.device, has_limit=bool(options.max_iterations))
         self.text = program.compiled.text or ir.show(source)
         self._constructs = constructs_of(source.body.nodes)
-        kernel.compile()
 
     def outputs(self, tensors: list[Tensor]) -> list[Tensor]:
         outputs, timeout = self._kernel.start(tensors), self._options.timeout
@@ -78,17 +71,14 @@ class InOneKernel:
         return functools.partial(self._report, self._kernel.counts, self._kernel.has_paused)
 
     def _report(self, rows: Tensor, is_cancelled: bool) -> Report:
-        ends = itertools.accumulate(2 + each.is_loop for each in self._constructs)
-        masks = [end - 1 for end, each in zip(ends, self._constructs, strict=True) if each.is_loop]
-        counts, entries = iter(totals(rows, masks)), list[list[Any]](([], []))
-        for label, is_loop, depth in self._constructs:
-            own = [*itertools.islice(counts, 2 + is_loop)]
+        counts, entries = counts_of(self._constructs, rows), list[list[Any]](([], []))
+        for (label, is_loop, depth), own in zip(self._constructs, counts, strict=True):
             entries[is_loop].append((label, own, is_loop and is_cancelled and not depth))
         return _native.spliced_report(None, entries[True], entries[False])
 
     def explain(self) -> Plan:
-        form = self._kernel.code.form
-        return _native.spliced_plan(None, [(*each, form, _REASON) for each in self._constructs])
+        form, reason = self._kernel.code.form, FusedLanes.reason
+        return _native.spliced_plan(None, [(*each, form, reason) for each in self._constructs])
 
 
 class Masked:
@@ -212,28 +202,16 @@ class LaneProgram:
     ) -> InOneKernel | Masked | None:
         if not all(are_batched[at] for at in self.written):
             return None
-        kernel, masked = self._kernel(batches.lanes, tensors, are_batched), None
-        if not kernel or not kernel.is_by_threads:
-            masked = self._masked(batches, are_batched)
-        if kernel and (not masked or kernel.code.cycles <= IDLING * self._cycles(masked)):
-            with contextlib.suppress(NotCovered):
-                return InOneKernel(kernel, self.program, self.source, self._options)
-        return Masked(masked, self, tensors, are_batched, self._options) if masked else None
-
-    def _kernel(
-        self, lanes: int, tensors: list[Tensor], are_batched: list[bool]
-    ) -> LanesKernel | None:
         source, options = self.source, self._options
-        if not options.compile or options.lowering != "auto" or not is_on(source.device):
-            return None
         inputs = zip(self.program.compiled.inputs.all, tensors, are_batched, strict=True)
         strides = {each.value: (0,) * (not has_lanes) + t.stride() for each, t, has_lanes in inputs}
-        try:
-            kernel = LanesKernel(source.body, strides, lanes, source.device, options.max_iterations)
-            require(kernel.code.cycles <= choose.LONGEST, "lanes of this size")
-        except NotCovered:
-            return None
-        return kernel
+        masked, limit = lambda: self._masked(batches, are_batched), options.max_iterations
+        way = way_for(
+            source, strides, batches.lanes, masked, limit, may_generate=options.may_generate
+        )
+        if isinstance(way, LanesCode):
+            return InOneKernel(way, self.program, source, options)
+        return Masked(way, self, tensors, are_batched, options) if way else None
 
     def _masked(self, batches: Batches, are_batched: list[bool]) -> ir.Program | None:
         """Nested calls of `vmap` make one row of lanes, unless they draw by different rules."""
@@ -249,14 +227,3 @@ class LaneProgram:
         except (NotStaged, RuntimeError):
             return None
         return program
-
-    def _cycles(self, program: ir.Program) -> float:
-        """An estimate of its time."""
-        outputs = [value for value in program.outputs if value not in program.body.params]
-        try:
-            code = Fused(
-                program.body.nodes, [*dict.fromkeys(outputs)], program.device, None
-            ).kernel.code
-        except NotCovered:
-            return math.inf
-        return min(code.cycles, code.separate_cycles)

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from ..._capture import scopes
 from ..state import settings
+from ..state.batches import Batches, map_tensors, tree_map
 from ..state.heap import Heap
 from ..state.numbers import Varying
 from ..state.settings import is_wrapped
 from ..tracing import traced
 from ..tracing.trace import Trace
 from . import captured, joining
-from .batches import Batches, map_tensors, tree_map
 from .lane_programs import LaneProgram
 from .record import Root
 from .recording_cache import NothingToGain, Recordings, Refusal
@@ -49,8 +49,11 @@ class Lanes(Recordings):
         made.bind(program, heaps[-1].call)
         return made, heaps[-1].call.objects
 
-    def run(self, root: Root, call_one: Callable[..., Any]) -> tuple[Any, Any]:
-        """The result or `PLAIN`, and what reports on a launch. `call_one` is a plain call."""
+    def run(self, root: Root, call_one: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+        """The result or `PLAIN`, and what reports on a launch.
+
+        `call_one` makes a plain call, from its arguments and its keyword arguments.
+        """
         if not (batches := Batches.around()) or joining.is_on_gpu() or scopes.is_recording():
             return PLAIN, None
         function, args, kwargs = root

@@ -107,6 +107,7 @@ def record(
     rolled_failure: Exception | None = None
     arm_failure: Exception | None = None
     gradient_failure: Exception | None = None
+    by_lanes, failed_maps, first_follows = set[Line](), set[Line](), follows
     while True:
         traces, numbers = [], Numbers(varying, device, number.given)
         try:
@@ -116,6 +117,7 @@ def record(
                 trace.rolls_ranges, trace.checks_loops = rolled_failure is None, checks_loops
                 trace.room, heaps[:] = room, [heap]
                 trace.is_lane, trace.leaves_arms = is_lane, arm_failure is not None
+                trace.by_lanes, trace.failed_maps = by_lanes, failed_maps
                 trace.autograd.is_following = follows
                 trace.decide = assumptions.decide
                 traces.append(trace)
@@ -140,11 +142,15 @@ def record(
             if follows and any(trace.autograd.may_do_without for trace in traces):
                 follows, gradient_failure = False, arm_failure or rolled_failure or error
                 rolled_failure = arm_failure = None
-            elif arm_failure:
-                raise gradient_failure or arm_failure from arm_failure.__cause__
-            elif not rolled_failure and any(trace.has_rolled for trace in traces):
+            elif not (arm_failure or rolled_failure) and any(trace.has_rolled for trace in traces):
                 # A loop that only Python controls must work, even if it has to be unrolled.
                 rolled_failure = error
+            elif not failed_maps <= by_lanes:
+                by_lanes |= failed_maps
+                follows, gradient_failure = first_follows, None
+                rolled_failure = arm_failure = None
+            elif arm_failure:
+                raise gradient_failure or arm_failure from arm_failure.__cause__
             elif is_region and isinstance(error, CaptureError) and traces[-1].deepest:
                 arm_failure, rolled_failure = rolled_failure or error, None
             else:

@@ -14,6 +14,7 @@ from ..._frameworks import streams
 from ..._frameworks.private import Private
 from ..._native import Plan, Report, Run, Stream, cpu_stream
 from .. import ir
+from ..backend import lanes
 from ..backend.generated import choose
 from ..backend.generated.translate import draws
 from ..backend.inductor import Kernel
@@ -44,10 +45,17 @@ class Options(NamedTuple):
     only_joins: bool = False
     """Whether it is made during a capture, where nothing can run, and so Inductor is left out."""
 
+    @property
+    def may_generate(self) -> bool:
+        """Whether a kernel may hold loops. A lowering asks for a graph's own."""
+        return self.compile and self.lowering == "auto"
+
     def fuse(self, program: ir.Program) -> None:
-        """The pass that makes generated kernels. A lowering asks for a graph's own loops."""
-        if self.compile and self.lowering == "auto":
-            choose.fuse(program, self.max_iterations)
+        """The pass that makes such kernels."""
+        limit, may_generate = self.max_iterations, self.may_generate
+        lanes.place(program, limit, is_fused=self.compile, may_generate=may_generate)
+        if may_generate:
+            choose.fuse(program, limit)
 
 
 def is_left_to_python(error: BaseException, options: Options) -> bool:

@@ -2,21 +2,24 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 from ..._capture import scopes
 from ..._frameworks.private import Private
-from ..state import settings
+from ..refusal import Line
+from ..state import batches, settings
 from ..state.heap import Heap
 from ..state.numbers import Varying
 from ..tracing.trace import Trace
-from . import batches, captured, derivatives, joining
+from . import captured, derivatives, joining
 from .differentiable import Differentiable
 from .lane_gradients import LaneGradients
-from .lanes import PLAIN, check_control, mapped_arguments
+from .lanes import PLAIN, Lanes, check_control, mapped_arguments
 from .record import Root
+from .recording import Options
 from .recording_cache import NothingToGain, Recordings, Refusal
 
 _unwrapped = Private("torch._C:_functorch.get_unwrapped")
@@ -108,3 +111,25 @@ def _first_lane(tensor: Tensor) -> Tensor:
     for dim in reversed(dims):
         tensor = tensor.select(dim, 0)
     return tensor.detach().requires_grad_(needs)
+
+
+class UnderTransforms:
+    """A function's programs for calls under transforms, with gradients or without."""
+
+    def __init__(self, line: Line, options: Options, patience: float) -> None:
+        options = options._replace(strict=False, is_region=False)
+        self._lanes = Lanes(line, options, patience)
+        self._transformed = Transformed(line, options, patience)
+
+    @property
+    def count(self) -> int:
+        return self._lanes.count + self._transformed.count
+
+    @property
+    def is_refused(self) -> bool:
+        return self._lanes.is_refused
+
+    def run(self, root: Root, call_one: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+        """As `Lanes.run`."""
+        ran = self._lanes.run(root, call_one)
+        return self._transformed.run(root) if ran[0] is PLAIN else ran

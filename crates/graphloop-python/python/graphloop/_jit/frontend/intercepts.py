@@ -13,9 +13,9 @@ import torch
 import torch.distributed
 
 from .. import trees
-from ..refusal import refuse
-from ..state import caches, classes, outside
-from ..tracing import branches, functions, lists, text, traced
+from ..refusal import here, refuse
+from ..state import batches, caches, classes, outside
+from ..tracing import branches, functions, lanes, lists, text, traced
 from ..tracing.choice import DeviceChoice
 from ..tracing.symbolic import Symbolic
 from ..tracing.tails import tail_of
@@ -76,6 +76,8 @@ def callee(function: Any) -> Any:
         return functools.partial(_opaque, _with_rewritten_steps(function.__self__).apply)
     if special := effects.stand_in_for(function):
         return special
+    if kind is types.FunctionType and function.__code__ is batches.MAPPED:
+        return functools.partial(_map, function)
     if kind is types.FunctionType and function.__globals__.get("__name__") in _FOR_DYNAMO:
         function = getattr(function, "__wrapped__", function)
         kind = type(function)
@@ -102,6 +104,26 @@ def callee(function: Any) -> Any:
     elif call := access.method(function, "__call__"):
         return call
     return functools.partial(_opaque, function)
+
+
+def _map(mapped: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls what `torch.vmap` has returned. PyTorch's own batching is tried first."""
+    trace, line = current(), here()
+    if trace.is_lane or batches.transforms():
+        return _opaque(mapped, *args, **kwargs)
+    if line in trace.by_lanes:
+        mapped = batches.remapped(
+            mapped, lambda f: functools.partial(lanes.call, trace, f, callee(f))
+        )
+    wrappers = trace.tracer.wrappers
+    try:
+        result = _opaque(mapped, *args, **kwargs)
+    except Exception:
+        trace.failed_maps.add(line)
+        raise
+    if trace.tracer.wrappers > wrappers:
+        trace.failed_maps.add(line)
+    return result
 
 
 def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:

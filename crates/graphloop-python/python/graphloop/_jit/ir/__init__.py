@@ -6,6 +6,7 @@ what makes it well formed, and what it means.
 
 from .cond import Cond
 from .interpreter import interpret
+from .lanes import Mapped
 from .loop import While
 from .op import Op, Target, View, apply_views
 from .printer import show
@@ -24,6 +25,7 @@ from .verifier import InvalidProgram, verify
 __all__ = [
     "Cond",
     "InvalidProgram",
+    "Mapped",
     "Node",
     "Op",
     "Program",

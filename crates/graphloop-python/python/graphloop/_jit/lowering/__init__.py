@@ -10,7 +10,7 @@ from ..tracing import traced
 from ..tracing.operands import UNSURE_LAYOUT
 from ..tracing.trace import Trace
 from ..tracing.tracer import LEAK
-from . import aliases, liveness, overlap, ssa, windows
+from . import aliases, lanes, liveness, overlap, ssa, windows
 
 
 class Lowered(NamedTuple):
@@ -34,6 +34,7 @@ def lower(trace: Trace, outputs: list[traced.Value], line: Line) -> Lowered:
     windows.connect(block)
     aliases.keep_in_step(block)
     changed = traced.written_in(block)
+    lanes.check_arguments(block, changed)
     for one, other, at in trace.maybe_copies:
         if one.owner in changed or other.owner in changed:
             refuse(*UNSURE_LAYOUT, at)

@@ -23,7 +23,7 @@ def _report(region: ir.Region, device: torch.device) -> None:
     for node in nodes:
         for inner in node.regions:
             _report(inner, device)
-        if isinstance(node, ir.While):
+        if isinstance(node, ir.While) and node.results[0].type == BOOL:
             sides = [(region.nodes, node.initial), (node.body.nodes, node.body.yields)]
             found = [_comparisons(block, carried[0]) for block, carried in sides]
             if any(found):

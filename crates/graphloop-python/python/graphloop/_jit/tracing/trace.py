@@ -134,6 +134,9 @@ class Trace:
         self.has_rolled = False
         self.is_lane = False
         """Whether it is for one lane of `torch.vmap`, whose results are stacked."""
+        self.by_lanes: set[Line] = set()
+        """The calls of `torch.vmap` that get our lanes, since PyTorch's batching has failed."""
+        self.failed_maps: set[Line] = set()
         self.leaves_arms = False
         """Whether an arm that cannot be traced becomes a failure, after which Python takes over."""
         self.checks_loops = True

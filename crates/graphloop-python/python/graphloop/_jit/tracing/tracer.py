@@ -54,6 +54,8 @@ class Tracer(_DispatchMode):
         self.generators: list[torch.Generator] = []
         self.writes = 0
         """Counts the operators that write in place."""
+        self.wrappers = 0
+        """Counts the tensors of a transform's that have been taken for plain ones."""
         self.answers: list[tuple[bool, Exception | None]] | None = None
         """What to tell a function of PyTorch's that tests tensors, and what it raises if not so."""
         self.saved: dict[object, torch.Tensor] = {}
@@ -122,6 +124,7 @@ class Tracer(_DispatchMode):
                 self.identify(tensor, *self._entry(self.host.view(tensor, base))[1:])
         else:
             self._check(tensor)
+            self.wrappers += settings.is_wrapped(tensor)
             fake = self.blank(tensor.shape, tensor.stride(), tensor.dtype)
             value = self.value_of(fake)
             value.outside, value.is_phi = tensor, False

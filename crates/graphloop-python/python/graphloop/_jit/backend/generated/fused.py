@@ -1,6 +1,7 @@
 """A run of nodes as one operator, which one generated kernel computes."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 from ... import ir
 from ...ir import operators
 from .kernel import Kernel, new_text
+from .lanes import LanesCode
 from .text import Text, require
 from .translate import Translator, draws
 
@@ -32,6 +34,17 @@ def constructs_of(nodes: Sequence[ir.Node], depth: int = 0) -> list[Construct]:
             found.append(Construct(str(node.line), isinstance(node, ir.While), depth))
         for region in node.regions:
             found += constructs_of(region.nodes, depth + 1)
+    return found
+
+
+def counts_of(constructs: Sequence[Construct], rows: torch.Tensor) -> list[list[int]]:
+    """Each construct's counts over all of a kernel's rows. A loop's last holds bits."""
+    found = []
+    columns = rows.cpu().split([2 + each.is_loop for each in constructs], 1) if constructs else ()
+    for each, own in zip(constructs, columns, strict=True):
+        found.append(own.sum(0).tolist())
+        if each.is_loop:
+            found[-1][2] = functools.reduce(int.__or__, own[:, 2].unique().tolist())
     return found
 
 
@@ -87,6 +100,22 @@ class Fused:
             text.lines.append(f"output {translator.values[value]} over {target}")
         return text
 
+    def unfinished(self, paused_in: int) -> list[int]:
+        """The positions of the constructs that are open, by the first pause word."""
+        path: list[int] = []
+        for at, each in enumerate(self.constructs):
+            path[each.depth :] = [at]
+            paused_in -= each.is_loop
+            if each.is_loop and not paused_in:
+                return path
+        return []
+
+    @property
+    def reason(self) -> str:
+        """Why it is one kernel, for `explain()`."""
+        gain = self.kernel.code.separate_cycles / self.kernel.code.cycles
+        return f"all its work is covered, and separate kernels would take {gain:.1f} times as long"
+
     def nodes(self) -> list[ir.Node]:
         """What stands for the run in the program."""
         line, made = self._nodes[0].line, list[ir.Node]()
@@ -102,3 +131,20 @@ class Fused:
                 self, args, list(self._outputs), line, picks=(), bases=bases, has_effect=self.draws
             ),
         ]
+
+
+class FusedLanes(Fused):
+    """A `Mapped` operator, whose lanes each have a thread or a block."""
+
+    reason = "each lane of torch.vmap runs by itself"
+
+    def __init__(self, op: ir.Op, lane: ir.Program, code: LanesCode) -> None:
+        self._nodes, self._device, self._bases = [op], lane.device, {}
+        self._inputs, self._outputs = [op.args[at] for at in code.used], op.results
+        self.constructs, self.draws = constructs_of(lane.body.nodes), False
+        self.types = [value.type for value in self._inputs] + code.outputs
+        self.kernel = code.kernel
+
+    def unfinished(self, paused_in: int) -> list[int]:
+        """Its word tells only whether some lane has paused."""
+        return [at for at, each in enumerate(self.constructs) if paused_in and not each.depth]

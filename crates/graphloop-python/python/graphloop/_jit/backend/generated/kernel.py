@@ -113,22 +113,33 @@ class Kernel:
             )
 
     @property
+    def _counts(self) -> int:
+        return self.code.rows * self.code.counts
+
+    @property
     def words(self) -> int:
         """The length of the int64 tensor that holds its counts, and then its pause words."""
-        return self.code.counts + (self.code.blocks + 1) // 2
+        return self._counts + (self.code.blocks + 1) // 2
 
     def new_scratch(self) -> torch.Tensor:
         return torch.zeros(self.code.scratch_bytes, dtype=torch.uint8, device=self._device)
 
     def pause_words(self, words: torch.Tensor) -> torch.Tensor:
-        return words[self.code.counts :].view(torch.int32)
+        return words[self._counts :].view(torch.int32)
+
+    def count_rows(self, words: torch.Tensor) -> torch.Tensor:
+        return words[: self._counts].view(self.code.rows, self.code.counts)
 
     def launch(
-        self, scratch: torch.Tensor, words: torch.Tensor, tensors: Sequence[torch.Tensor]
+        self,
+        scratch: torch.Tensor,
+        words: torch.Tensor,
+        tensors: Sequence[torch.Tensor],
+        first_turn: int = 0,
     ) -> None:
         counts = words.data_ptr()
-        own = [scratch.data_ptr(), counts + 8 * self.code.counts, counts]
-        for turn in range(self.code.launches):
+        own = [scratch.data_ptr(), counts + 8 * self._counts, counts]
+        for turn in range(first_turn, first_turn + self.code.launches):
             self.enqueue([*own, turn, *map(torch.Tensor.data_ptr, tensors)])
 
     def enqueue(self, arguments: list[int]) -> _native.Stream | None:

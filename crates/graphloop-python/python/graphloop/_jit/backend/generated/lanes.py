@@ -1,7 +1,6 @@
-"""One program for many lanes, as a kernel that the host launches until no lane has paused."""
+"""One program for many lanes as a kernel, which is launched until no lane has paused."""
 
 import ctypes
-import functools
 import time
 from collections.abc import Sequence
 
@@ -16,10 +15,12 @@ from .translate import Translator
 
 MOST_LANES = 1 << 30
 MOST_SCRATCH = 1 << 30
+BEGIN, GO_ON, BEGIN_AGAIN = range(3)
+"""Its turns. The last adds to the counts that are there."""
 
 
-class LanesKernel:
-    """It serves one call at a time."""
+class LanesCode:
+    """Its arguments are the inputs that are `used`, and then a target for each output."""
 
     def __init__(
         self,
@@ -37,7 +38,7 @@ class LanesKernel:
         require(lanes <= MOST_LANES, "so many lanes")
         translator = Translator(text := new_text(device), limit)
         read = {*ir.free_values(body.nodes), *body.yields, *written}
-        self._used = [at for at, value in enumerate(strides) if value in read]
+        self.used = [at for at, value in enumerate(strides) if value in read]
         for value in filter(read.__contains__, strides):
             like = value.type
             translator.values[value] = text.input(like.dtype, like.shape, strides[value][1:])
@@ -50,13 +51,20 @@ class LanesKernel:
             text.lines.append(f"output {translator.values[value]} {list(like.stride)}")
         steps = [own[0] for value, own in strides.items() if value in read]
         steps += [like.numel for like in likes]
-        self._kernel = Kernel(text, device, lanes=(lanes, steps))
-        self.code = code = self._kernel.code
-        self.is_by_threads = code.form == "lanes of one thread"
-        require(code.scratch_bytes <= MOST_SCRATCH, "lanes of this size")
+        self.kernel = Kernel(text, device, lanes=(lanes, steps))
+        self.outputs = [ir.Type((lanes, *t.shape), (t.numel, *t.stride), t.dtype) for t in likes]
+        self.is_by_threads = self.kernel.code.form == "lanes of one thread"
+        require(self.kernel.code.scratch_bytes <= MOST_SCRATCH, "lanes of this size")
 
-        self._allocate, self._must_wait = primitives.allocator(device), code.pauses or bool(limit)
-        self._outputs = [((lanes, *t.shape), (t.numel, *t.stride), t.dtype) for t in likes]
+
+class LanesKernel:
+    """The host's own launches of one, outside any graph. It serves one call at a time."""
+
+    def __init__(self, planned: LanesCode, device: torch.device, *, has_limit: bool) -> None:
+        self._kernel, self._used = planned.kernel, planned.used
+        self.code = code = planned.kernel.code
+        self._allocate, self._must_wait = primitives.allocator(device), code.pauses or has_limit
+        self._outputs = [(like.shape, like.stride, like.dtype) for like in planned.outputs]
         self._rows = (code.rows, code.counts), (code.counts, 1), torch.int64
         self._scratch = code.scratch_bytes and ((code.scratch_bytes,), (1,), torch.uint8)
         is_on_gpu = device.type == "cuda"
@@ -65,16 +73,13 @@ class LanesKernel:
         self._flags = (ctypes.c_int32 * 2).from_address(self._address)
         """Whether a lane has paused, and whether one has met the limit."""
 
-    def compile(self) -> None:
-        self._kernel.compile()
-
     def start(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs, which `finish` completes."""
         allocate = self._allocate
         outputs = [allocate(*layout) for layout in self._outputs]
         self.counts = allocate(*self._rows)
         scratch = allocate(*self._scratch) if self._scratch else self.counts
-        words = [scratch.data_ptr(), self._address, self.counts.data_ptr(), 0]
+        words = [scratch.data_ptr(), self._address, self.counts.data_ptr(), BEGIN]
         words += [inputs[at].data_ptr() for at in self._used]
         words += map(Tensor.data_ptr, outputs)
         self._flags[0] = self._flags[1] = 0
@@ -90,18 +95,10 @@ class LanesKernel:
                 stream.synchronize()
             if not flags[0] or time.monotonic() > deadline:
                 break
-            flags[0], words[3] = 0, words[3] + 1
+            flags[0], words[3] = 0, GO_ON
             self._kernel.enqueue(words)
         return bool(flags[0] or flags[1])
 
     @property
     def has_paused(self) -> bool:
         return bool(self._flags[0])
-
-
-def totals(rows: Tensor, masks: Sequence[int]) -> list[int]:
-    """Of each column of counts. Those at `masks` hold bits."""
-    found = (rows := rows.cpu()).sum(0).tolist()
-    for at in masks:
-        found[at] = functools.reduce(int.__or__, rows[:, at].unique().tolist())
-    return found

@@ -55,12 +55,13 @@ class Suspended:
 class Batches(Suspended):
     """The calls of `vmap` around this one, the outermost first. Their lanes count as one row."""
 
-    __slots__ = ("_vmaps", "lanes", "sizes")
+    __slots__ = ("_layers", "lanes", "sizes")
 
     def __init__(self, layers: list[Any]) -> None:
-        self._vmaps = [*map(_as_vmap.get(), layers)]
+        # What `_as_vmap` gives points into a layer, and does not keep it alive.
+        self._layers = layers
         super().__init__(layers)
-        self.sizes = [vmap.batchSize() for vmap in self._vmaps]
+        self.sizes = [_as_vmap.get()(layer).batchSize() for layer in layers]
         self.lanes: int = math.prod(self.sizes)
 
     @staticmethod
@@ -73,7 +74,7 @@ class Batches(Suspended):
         return batches if (batches := Batches(layers)).lanes else None
 
     def randomness(self) -> tuple[str, ...]:
-        return tuple(vmap.randomness().name.lower() for vmap in self._vmaps)
+        return tuple(_as_vmap(layer).randomness().name.lower() for layer in self._layers)
 
     def unwrapped(self, tensor: Tensor) -> Tensor:
         """With the lanes as its first dimension. The transforms must be suspended."""
