@@ -101,6 +101,19 @@ def test_lanes_inside_a_loop_and_after_an_early_return(device, options):
         assert len(jitted.report.loops) == 2
 
 
+def test_lanes_grow_lists_and_take_gradients_of_their_own(device):
+    def root(a):
+        x, steps = torch.ones_like(a), []
+        while (x * x - a).abs().max() > 1e-3:
+            y = x.requires_grad_() * x - a
+            steps.append((y / torch.autograd.grad(y.sum(), x)[0]).detach())
+            x = x.detach() - steps[-1]
+        return x, len(steps)
+
+    squares = torch.rand(5, 2, device=device) * 50 + 2
+    assert_same(strictly(torch.vmap(root))(squares), looped(root, squares), rtol=1e-5, atol=0)
+
+
 def test_results_share_memory_as_under_pytorchs_batching(device):
     def parts(x, floor):
         y = shrink(x + 0, floor)[0]
@@ -209,6 +222,12 @@ def add_to_shared(x, held):
     return x
 
 
+def add_to_scratch(x, held):
+    y = held["scratch"] if x[0] > 1 else x + 0
+    y += shrink(x, 1)[0]
+    return y * 1
+
+
 def append(x, held):
     held["log"].append(1)
     return shrink(x, 1)[0]
@@ -219,11 +238,13 @@ def warn(x, _):
     return shrink(x, 1)[0]
 
 
-@pytest.mark.parametrize("lane", [halve_argument, halve_one_of_two, add_to_shared, append, warn])
+@pytest.mark.parametrize(
+    "lane", [halve_argument, halve_one_of_two, add_to_shared, add_to_scratch, append, warn]
+)
 def test_lanes_that_change_their_surroundings_leave_the_caller_to_python(device, lane):
     def caller(x, mapped):
-        held = {"total": x.new_zeros(()), "log": []}
-        return mapped(x := x.clone(), held), x, held
+        held = {"total": x.new_zeros(()), "scratch": x.new_zeros(2), "log": []}
+        return mapped(x := x.clone(), held), x, held["total"], held["log"]
 
     def outcome(function, mapped):
         with warnings.catch_warnings(record=True) as seen:

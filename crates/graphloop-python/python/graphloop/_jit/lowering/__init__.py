@@ -34,7 +34,7 @@ def lower(trace: Trace, outputs: list[traced.Value], line: Line) -> Lowered:
     windows.connect(block)
     aliases.keep_in_step(block)
     changed = traced.written_in(block)
-    lanes.check_arguments(block, changed)
+    lanes.check_writes(block, trace.prologue)
     for one, other, at in trace.maybe_copies:
         if one.owner in changed or other.owner in changed:
             refuse(*UNSURE_LAYOUT, at)

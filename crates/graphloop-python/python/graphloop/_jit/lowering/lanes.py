@@ -13,11 +13,13 @@ from ..tracing import traced
 from ..tracing.lanes import CHANGES, gather, spread
 
 
-def check_arguments(block: traced.Block, changed: set[traced.Value]) -> None:
-    """A lane has copies of its arguments, so a write to one would be lost."""
-    for op in traced.nodes_of(block):
-        if isinstance(op, traced.Op) and op.function is spread and not changed.isdisjoint(op.makes):
-            refuse(*CHANGES, op.line)
+def check_writes(block: traced.Block, prologue: traced.Block) -> None:
+    """Each lane works on copies, so it may write only what it makes, and the buffers of lists."""
+    for node in traced.nodes_of(block):
+        arm = node.then if isinstance(node, traced.If) else []
+        if arm and isinstance(arm[0], traced.Op) and arm[0].function is spread:
+            if traced.written_in(arm) - traced.defined_in(arm[1:] + prologue):
+                refuse(*CHANGES, arm[0].line)
 
 
 def outline(program: ir.Program, optimise: Callable[[ir.Program], None]) -> None:

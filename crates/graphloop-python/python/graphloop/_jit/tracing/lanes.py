@@ -127,10 +127,7 @@ class _Lane:
 
     def finish(self, result: Any) -> tuple[Any, set[int]]:
         """Emits the lanes. Gives the result, and the ids of its tensors that now have them all."""
-        nodes = [*traced.nodes_of(self._block)]
-        own = {value for node in nodes if isinstance(node, Op) for value in node.makes}
-        own |= {phi for node in nodes if isinstance(node, traced.Move) for phi, _ in node.pairs}
-        values: dict[int, Value] = {}
+        own, values = traced.defined_in(self._block), dict[int, Value]()
 
         def note(tensor: Tensor) -> Tensor:
             if not self._tracer.is_on_host(tensor):
@@ -167,6 +164,8 @@ class _Lane:
         began, ended = (Value((), (), torch.bool) for _ in range(2))
         gathered = [Value(phi.shape, phi.stride, phi.dtype) for phi in phis]
         wholes = [*map(self._tracer.value_of, self._wholes.values())]
+        read = dict.fromkeys(value.root for node in nodes for value in traced.reads_of(node))
+        own = traced.defined_in(self._block)
         arm: traced.Block = [
             Op(spread, (lanes, min(modes), wholes), line, results=[began, *self._wholes]),
             traced.Move(line, [(phi, 0) for phi in (self._failure, *lasts)]),
@@ -174,8 +173,8 @@ class _Lane:
             traced.Move(line, [*zip(lasts, roots, strict=True)]),
             self._end,
             Op(gather, (began, self._failure, lasts), line, results=[ended, *gathered]),
-            # So that a write to an argument is not taken for needless.
-            traced.Use([ended, *self._wholes]),
+            # So that no write is taken for needless which the caller or the next lane would see.
+            traced.Use([ended, *self._wholes, *(root for root in read if root not in own)]),
             traced.Move(line, [*zip(phis, gathered, strict=True)]),
         ]
         always = traced.compute(self._tracer.block, line, began, aten.full.default, (), True)

@@ -210,3 +210,10 @@ def has_effects(block: Block) -> bool:
 def written_in(block: Block) -> set[Value]:
     """The roots that operators write in place."""
     return {value.root for op in nodes_of(block) if isinstance(op, Op) for value in op.writes}
+
+
+def defined_in(block: Block) -> set[Value]:
+    """The roots that operators make, and the phis that are moved into."""
+    nodes = [*nodes_of(block)]
+    made = {value for node in nodes if isinstance(node, Op) for value in node.makes}
+    return made | {phi for node in nodes if isinstance(node, Move) for phi, _ in node.pairs}
