@@ -6,7 +6,7 @@ use crate::Result;
 use crate::plan::{Learnt, Planner};
 use crate::program::Body;
 
-/// Each costs the user six launches.
+/// Beside the graph as it was recorded, which must not crowd one out. Each costs six launches.
 const MOST_RIVALS: usize = 7;
 
 /// The schedules that race against the current one. No two of them are the same.
@@ -48,7 +48,6 @@ pub(crate) fn rivals(
         .collect();
     ranked.sort_by_key(|(rank, _)| *rank);
     let is_current = recorded.top == current.top;
-    let room = MOST_RIVALS - usize::from(!is_current);
-    let others = ranked.into_iter().take(room).map(|(_, rival)| rival).collect();
+    let others = ranked.into_iter().take(MOST_RIVALS).map(|(_, rival)| rival).collect();
     Ok(Field { recorded: Some(recorded).filter(|_| !is_current), others })
 }

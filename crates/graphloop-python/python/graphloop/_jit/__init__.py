@@ -20,6 +20,7 @@ from .._errors import ArgumentError, fail, type_name
 from .._frameworks.private import require_supported
 from .._native import Plan, Report, Stream
 from .reports import Explanation, Totals
+from .state.bystanders import no_collection
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -68,8 +69,10 @@ class JitFunction(Generic[P, R]):
             self._recordings = _Off(self._function)
             return self._recordings
         require_supported("torch")
-        from .execution.function import Function
-        from .execution.recording import Options
+        # These load a thousand of PyTorch's modules, which the collector would go over and over.
+        with no_collection():
+            from .execution.function import Function
+            from .execution.recording import Options
 
         with self._starting:
             self._recordings = self._recordings or Function(self._function, Options(*self._options))

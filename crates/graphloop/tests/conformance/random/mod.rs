@@ -23,7 +23,7 @@ tests! {
     EachTarget: programs_match_the_direct_run_all_through_tuning;
 }
 
-/// Tuning learns for 4 launches, and races 8 plans at most for 6 each.
+/// Tuning learns for 4 launches, and races 9 plans at most for 6 each.
 pub const MOST_TUNING_LAUNCHES: usize = 64;
 
 type Checked<T = ()> = Result<T, TestCaseError>;

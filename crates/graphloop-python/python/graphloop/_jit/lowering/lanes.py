@@ -17,9 +17,10 @@ def check_writes(block: traced.Block, prologue: traced.Block) -> None:
     """Each lane works on copies, so it may write only what it makes, and the buffers of lists."""
     for node in traced.nodes_of(block):
         arm = node.then if isinstance(node, traced.If) else []
-        if arm and isinstance(arm[0], traced.Op) and arm[0].function is spread:
-            if traced.written_in(arm) - traced.defined_in(arm[1:] + prologue):
-                refuse(*CHANGES, arm[0].line)
+        if not arm or not isinstance(first := arm[0], traced.Op) or first.function is not spread:
+            continue
+        if traced.written_in(arm) - traced.defined_in(arm[1:] + prologue):
+            refuse(*CHANGES, first.line)
 
 
 def outline(program: ir.Program, optimise: Callable[[ir.Program], None]) -> None:

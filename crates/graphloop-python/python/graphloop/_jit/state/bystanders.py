@@ -16,15 +16,23 @@ class Interrupted(BaseException):
 
 
 @contextlib.contextmanager
+def no_collection() -> Iterator[None]:
+    """The garbage collector waits for the end of the block."""
+    with contextlib.ExitStack() as until:
+        if gc.isenabled():
+            until.callback(gc.enable)
+            gc.disable()
+        yield
+
+
+@contextlib.contextmanager
 def held_back() -> Iterator[None]:
     """The garbage collector and the program's signal handlers wait for the end of the block."""
     pending: dict[int, types.FrameType | None] = {}
     handlers = _handlers() if threading.current_thread() is threading.main_thread() else {}
     try:
         with contextlib.ExitStack() as until:
-            if gc.isenabled():
-                until.callback(gc.enable)
-                gc.disable()
+            until.enter_context(no_collection())
             for number, handler in handlers.items():
                 until.callback(signal.signal, number, handler)
                 signal.signal(number, pending.__setitem__)
