@@ -22,6 +22,7 @@ for tool in memcheck racecheck; do
         sanitize $tool "${form//[^a-z]/}" test_jit_generated_alone.py "$form" &
     done
     sanitize $tool lanes test_jit_vmap.py "for_each_lane or block_each" &
+    sanitize $tool inner-lanes test_jit_vmap_inside.py "goes_around or block_each" &
     sanitize $tool operators test_jit_generated_rules.py "agree and float32-0" &
 done
 wait

@@ -39,12 +39,13 @@ def constructs_of(nodes: Sequence[ir.Node], depth: int = 0) -> list[Construct]:
 
 def counts_of(constructs: Sequence[Construct], rows: torch.Tensor) -> list[list[int]]:
     """Each construct's counts over all of a kernel's rows. A loop's last holds bits."""
-    found = []
-    columns = rows.cpu().split([2 + each.is_loop for each in constructs], 1) if constructs else ()
-    for each, own in zip(constructs, columns, strict=True):
-        found.append(own.sum(0).tolist())
-        if each.is_loop:
-            found[-1][2] = functools.reduce(int.__or__, own[:, 2].unique().tolist())
+    rows, found, end = rows.cpu(), [], 0
+    totals = rows.tolist()[0] if len(rows) == 1 else rows.sum(0).tolist()
+    for each in constructs:
+        start, end = end, end + 2 + each.is_loop
+        if each.is_loop and len(rows) > 1:
+            totals[end - 1] = functools.reduce(int.__or__, rows[:, end - 1].unique().tolist())
+        found.append(totals[start:end])
     return found
 
 
