@@ -18,8 +18,9 @@ def cg(A: Tensor, b: Tensor) -> Tensor:
     return x
 
 
-A = torch.diag(torch.linspace(1, 100, 256, device="cuda"))
-b = torch.ones(256, device="cuda")
+device = "cuda" if torch.cuda.is_available() else "cpu"
+A = torch.diag(torch.linspace(1, 100, 256, device=device))
+b = torch.ones(256, device=device)
 x = cg(A, b)
 print(cg.report, cg.explain(), sep="\n")
 torch.testing.assert_close(A @ x, b, rtol=0, atol=1e-4)

@@ -27,5 +27,4 @@ wp.capture_launch(capture.graph)
 assert x.numpy()[0] == 0.5**17
 
 graph = graphloop.warp.graph_of(capture.graph)
-assert graph is not None
-print(graph.explain())
+print(graph.explain() if graph else "Without a GPU, the capture is Warp's own.")
