@@ -217,3 +217,25 @@ def test_draws_follow_the_rules_of_vmap(device):
     assert len(rows.unique()) == len(rows[0].unique()) == 2
     with pytest.raises(RuntimeError, match="randomness"):
         mapped(x, "error")
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_lanes_of_a_parameter_run_together_where_no_gradient_is_taken(device, mode):
+    x, floors = torch.randn(4, 3, device=device) * 20, torch.rand(4, device=device) + 0.2
+    x.requires_grad_()
+    with mode():
+        assert_same(torch.vmap(jitted := gl.jit(shrink))(x, floors), looped(shrink, x, floors))
+    assert_form(jitted, "lanes of one thread", device)
+
+
+def test_lanes_that_change_pythons_state_have_gradients_too(device):
+    def logged(x):
+        log.append(1)
+        return shrink(x, 1)[:1]
+
+    x, log = (torch.randn(4, 3, device=device) * 20).requires_grad_(), []
+    want = torch.autograd.grad(looped(logged, x)[0].sum(), x)
+    for mapped in [torch.vmap(gl.jit(logged)), gl.jit(torch.vmap(logged))] * 2:
+        log.clear()
+        assert_same(torch.autograd.grad(mapped(x)[0].sum(), x), want)
+        assert len(log) == 4

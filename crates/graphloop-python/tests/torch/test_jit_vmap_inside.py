@@ -279,6 +279,27 @@ def test_gradients_flow_through_lanes_and_no_grad_makes_one_graph(device):
             assert_same(strictly(scaled)(x, floors), want)
 
 
+def test_a_caller_in_python_runs_its_lanes_in_every_call(device):
+    def positive(x):
+        if x.sum() < 0:
+            raise ValueError("negative")
+        return x * 2
+
+    @gl.jit
+    def rounds(x):
+        while x.abs().max() < 10:
+            try:
+                x = torch.vmap(positive)(x)
+            except ValueError:
+                x = -x
+        return x
+
+    warnings.filterwarnings("ignore", "(?s).*stays on the host")
+    for sign in (-1, 1, -1, 1, 1, 1, -1):
+        x = torch.full((3, 2), sign * 3.0, device=device, requires_grad=True)
+        assert_same(torch.autograd.grad(rounds(x).sum(), x)[0], torch.full_like(x, sign * 4))
+
+
 def test_lanes_join_a_capture(device):
     jitted, (x, floors) = strictly(torch.vmap(shrink)), lanes_for_shrink(device, 5)
     with gl.capture(*[gl.cpu_stream()] * (device == "cpu")) as graph:

@@ -56,7 +56,7 @@ class Host:
         """By its id, the code of each twin that has led to a launch."""
         self._calls, self.is_on_gpu = 0, False
         self.has_adopted = False
-        """Whether it has called another decorated function, and counted that one's launches."""
+        """Whether it has run lanes, or called another decorated function, whose launches count."""
 
     @property
     def count(self) -> int:
@@ -214,12 +214,17 @@ class HostCall:
             return self.callee(function)(*args, **kwargs)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            root = function, args, kwargs
-            result, launched = host.lanes[code].run(root, call_one)
+            result = None
+            try:
+                result, launched = host.lanes[code].run((function, args, kwargs), call_one)
+            finally:
+                if result is not PLAIN:
+                    # Without the twins that lead here, PyTorch would refuse the next call.
+                    host.has_adopted = True
+                    self._lead()
             if result is PLAIN:
                 is_refused = host.lanes[code].is_refused
                 return (self.callee(function) if is_refused else function)(*args, **kwargs)
-            self._lead()
             if launched:
                 self.launches.add(launched)
             return result

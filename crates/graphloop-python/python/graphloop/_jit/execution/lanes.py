@@ -35,6 +35,12 @@ def check_control(trace: Trace) -> None:
         raise NothingToGain
 
 
+def _check(trace: Trace) -> None:
+    if trace.autograd.is_following:
+        trace.autograd.refuse("a result may need a gradient")
+    check_control(trace)
+
+
 class Lanes(Recordings):
     """A function's programs for one lane."""
 
@@ -45,14 +51,19 @@ class Lanes(Recordings):
 
     def _record(self, root: Root, varying: Varying, heaps: list[Heap]) -> Any:
         made = LaneProgram(self._options)
-        program = self._trace(root, varying, heaps, made.take, is_lane=True, check=check_control)
+        program = self._trace(
+            root, varying, heaps, made.take, is_lane=True, check=_check, follows=None
+        )
         made.bind(program, heaps[-1].call)
         return made, heaps[-1].call.objects
 
-    def run(self, root: Root, call_one: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    def run(
+        self, root: Root, call_one: Callable[[Any, Any], Any], *, needs_gradient: bool = False
+    ) -> tuple[Any, Any]:
         """The result or `PLAIN`, and what reports on a launch.
 
-        `call_one` makes a plain call, from its arguments and its keyword arguments.
+        `call_one` makes a plain call, from its arguments and its keyword arguments. If the call
+        `needs_gradient`, its program tells only whether the lanes must run one by one.
         """
         if not (batches := Batches.around()) or joining.is_on_gpu() or scopes.is_recording():
             return PLAIN, None
@@ -73,12 +84,8 @@ class Lanes(Recordings):
 
         with batches, self.lock:
             lane: Any = function, *mapped_arguments(first_lane, args, kwargs)
-            found: Any = not self._captures and (self.find(lane) or self.refusal_of(lane))
-            has_captured = False
-            if not found or (type(found) is not Refusal and self._misses_lanes(found)):
-                with captured.replaced(lane, first_lane) as has_captured:
-                    found = batched and (self.find(lane) or self._make(lane))
-                self._captures |= has_captured
+            find = torch.no_grad()(self._find) if needs_gradient else self._find
+            found, has_captured = find(lane, first_lane, batched)
             if not found or type(found) is Refusal:
                 self.is_refused |= bool(found and found.cause)
                 return PLAIN, None
@@ -86,7 +93,7 @@ class Lanes(Recordings):
             if program.draws and "error" in batches.randomness():
                 raise RuntimeError(_NO_DRAWS)
             inputs = program.inputs(objects)
-            if ran := program.run(batches, inputs, batched):
+            if ran := None if needs_gradient else program.run(batches, inputs, batched):
                 outputs = batches.split(ran[0])
             elif (
                 has_captured
@@ -103,6 +110,18 @@ class Lanes(Recordings):
             originals[id(inputs[at])].copy_(outputs.pop(0))
         objects = [originals.get(id(each), each) for each in objects]
         return program.program.results.deliver(objects, outputs), ran[1]
+
+    def _find(
+        self, lane: Root, first_lane: Callable[[Tensor], Tensor], batched: dict[int, Tensor]
+    ) -> tuple[Any, bool]:
+        """The program or its refusal, and whether tensors that are no arguments have lanes."""
+        found: Any = not self._captures and (self.find(lane) or self.refusal_of(lane))
+        if found and (type(found) is Refusal or not self._misses_lanes(found)):
+            return found, False
+        with captured.replaced(lane, first_lane) as has_captured:
+            found = batched and (self.find(lane) or self._make(lane))
+        self._captures |= has_captured
+        return found, has_captured
 
     def _misses_lanes(self, found: Any) -> bool:
         """Whether a tensor that is no argument has lanes, where it had none in the trace."""

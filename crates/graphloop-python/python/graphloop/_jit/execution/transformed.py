@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..._capture import scopes
@@ -132,4 +133,8 @@ class UnderTransforms:
     def run(self, root: Root, call_one: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
         """As `Lanes.run`."""
         ran = self._lanes.run(root, call_one)
-        return self._transformed.run(root) if ran[0] is PLAIN else ran
+        if ran[0] is PLAIN:
+            ran = self._transformed.run(root)
+        if ran[0] is PLAIN and self.is_refused and torch.is_grad_enabled():
+            ran = self._lanes.run(root, call_one, needs_gradient=True)
+        return ran
