@@ -70,6 +70,27 @@ def test_dims_containers_and_chunks(device):
     assert_same(chunked(x * 3, floors[0])[0], want.T)
 
 
+def test_an_ensemble_of_plain_modules(device):
+    class Shrinking(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.floor = torch.nn.Parameter(torch.ones((), device=device))
+
+        def forward(self, x):
+            return shrink(x, self.floor)
+
+    def member(x, floor):
+        return torch.func.functional_call(model, {"floor": floor}, (x,))
+
+    model, one, many = Shrinking(), strictly(member), strictly(torch.vmap(member))
+    own = model.floor
+    for _ in range(2):
+        x, floors = lanes_for_shrink(device, 5)
+        assert_same(one(x[0], floors[0]), shrink(x[0], floors[0]))
+        assert_same(many(x, floors), looped(shrink, x, floors))
+    assert model.floor is own and (one.recordings, many.recordings) == (1, 1)
+
+
 def test_a_call_notices_what_the_mapped_function_reads(device):
     floor = 1.0
     jitted = strictly(torch.vmap(lambda x: shrink(x, floor)))

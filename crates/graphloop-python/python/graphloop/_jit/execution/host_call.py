@@ -32,7 +32,9 @@ from .sites import Site
 from .transformed import UnderTransforms
 
 _RELAYS = (
+    "torch._functorch.functional_call",
     "torch.nn.modules.",
+    "torch.nn.utils.stateless",
     "torch.optim.",
     "torch.amp.",
     "torch.utils._contextlib",

@@ -15,6 +15,7 @@ RUNTIME = CellType()
 # Library code that tests tensors, or through which a call reaches the user's code.
 _REWRITTEN = (
     f"{__package__}.standins",
+    "torch._functorch.functional_call",
     "torch._linalg_utils",
     "torch._lowrank",
     "torch.amp.",
