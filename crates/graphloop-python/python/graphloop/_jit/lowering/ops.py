@@ -11,6 +11,7 @@ from ..refusal import Line, refuse
 from ..tracing import traced
 
 _FILLS = {"zeros": 0, "ones": 1, "zeros_like": 0, "ones_like": 1, "new_zeros": 0, "new_ones": 1}
+_FILLS |= {"_efficientzerotensor": 0, "_new_zeros_with_same_feature_meta": 0}
 _FILLS_WITH_ARGUMENT = {"scalar_tensor": 0, "full": 1, "full_like": 1, "new_full": 2}
 _SMALL_ROW = 16
 

@@ -16,6 +16,7 @@ _push = Private("torch._C:_functorch.push_dynamic_layer_stack")
 _as_vmap = Private("torch._C:_functorch.CVmapInterpreterPtr")
 _VMAP = Private("torch._C:_functorch.TransformType.Vmap")
 _GRAD = Private("torch._C:_functorch.TransformType.Grad")
+_JVP = Private("torch._C:_functorch.TransformType.Jvp")
 _unwrap = Private("torch._C:_functorch._unwrap_batched")
 _wrap = Private("torch._C:_functorch._add_batch_dim")
 transforms = Private("torch._C:_functorch.get_dynamic_layer_stack_depth")
@@ -33,6 +34,11 @@ def reverse_mode_layers() -> list[Any]:
 
 def takes_gradient(layers: list[Any]) -> bool:
     return any(each.key() == _GRAD.get() for each in layers)
+
+
+def is_under_jvp() -> bool:
+    """Whether that is the innermost transform."""
+    return any(each.key() == _JVP.get() for each in (_layers.get()() or [])[-1:])
 
 
 class Suspended:

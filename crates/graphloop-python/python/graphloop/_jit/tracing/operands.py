@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from .. import trees
 from ..refusal import here, refuse
+from ..state import batches
 from . import (
     branches,
     checks,
@@ -144,6 +145,9 @@ class Operands(TorchFunctionMode):
             return self._by_layout(function, name, args, kwargs)
         elif function in recurrent.LAYERS and not kwargs:
             return recurrent.apply(self._tracer, function, args)
+        elif name == "_make_dual" and not batches.is_under_jvp():
+            # A phi would drop its tangent. That of `jvp` is in a wrapper, which no phi takes.
+            refuse("the function makes a dual tensor", "Use `torch.func.jvp`.")
         elif name == "backward":
             earlier_graph.check_backward(self._trace, args[0])
         elif function is torch.autograd.grad:

@@ -43,6 +43,18 @@ def refuse_read(what: str) -> NoReturn:
     )
 
 
+def _on_meta(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Work on shapes alone, as forward mode does for tangents that are zero. It is not recorded."""
+
+    def without_data(t: torch.Tensor) -> torch.Tensor:
+        if t.device.type == "meta":
+            return t
+        return torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="meta")
+
+    args, kwargs = trees.mapped((args, kwargs), torch.Tensor, without_data)
+    return function(*args, **kwargs)
+
+
 class Tracer(_DispatchMode):
     """Appends to `block`. The traced code holds real tensors and fake ones, and may mix them."""
 
@@ -177,8 +189,11 @@ class Tracer(_DispatchMode):
             if parts is not NotImplemented:
                 return parts
         tensors = [leaf for leaf in trees.leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        self._trace.autograd.meet(tensors)
         target = torch.device(kwargs.get("device") or "cpu")
+        places = {target.type} if kwargs.get("device") else {t.device.type for t in tensors}
+        if places == {"meta"} and self.device.type not in places:
+            return _on_meta(function, args, kwargs)
+        self._trace.autograd.meet(tensors)
         if target.type != "cpu":
             self._check_device(target)
         if self.device.type != "cpu":
@@ -220,6 +235,8 @@ class Tracer(_DispatchMode):
                 return self._trace.fail_if(args[0].any(), torch.linalg.LinAlgError(cause))
         if torch.Tag.inplace_view in function.tags:
             return self._reshape(function, name, args, kwargs)
+        if name == "_new_zeros_with_same_feature_meta" and args[1].storage_offset():
+            refuse("a view is written in forward mode", "Write to a `.clone()` of it.")
         if name == "as_strided" and len(args) > 3:
             base = self.value_of(args[0]).root.outside
             if base is not None and base.storage_offset():
