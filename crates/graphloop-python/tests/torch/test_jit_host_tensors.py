@@ -127,3 +127,52 @@ def test_it_gives_eagers_results(function, gpu, capsys):
         got = jitted(scale, mine), mine, capsys.readouterr().out
         assert_same(got, want, rtol=1e-5, atol=1e-6)
     assert jitted.recordings == 1 and len(jitted.report.loops) == 1
+
+
+def test_lanes_read_a_table_on_the_host(gpu):
+    def halve(x, table):
+        while x.abs() > table[3]:
+            x = x * table[0] * torch.tensor(0.9)
+        return x
+
+    jitted = gl.jit(
+        lambda table: torch.vmap(halve, (0, None))(torch.linspace(-9, 20, 4).to(gpu), table),
+        compile=False,
+        strict=True,
+    )
+    for table in (torch.linspace(0.5, 1, 40), torch.linspace(0.3, 9, 40)):
+        want = torch.stack([halve(x, table) for x in torch.linspace(-9, 20, 4)])
+        assert_same(jitted(table).cpu(), want, rtol=1e-5, atol=1e-6)
+
+
+def picks_from_a_table(x, table):
+    return x * table[3] + table[1:].detach()[2:6].to(x.device) + table.view(torch.int32)[0] % 7
+
+
+def writes_part_of_a_table(x, table):
+    part = table[2:6]
+    while x.abs().sum() > 1:
+        x = x / 2
+        part += x.cpu()
+    return x
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("function", [picks_from_a_table, writes_part_of_a_table])
+def test_a_view_is_taken_of_each_calls_own_table(function, mode, gpu):
+    def on(device):
+        return lambda table: function(torch.linspace(-1, 2, 4).to(device), table)
+
+    jitted = gl.jit(on(gpu), compile=False, strict=True)
+    for table in [torch.rand(20)[5:14], torch.rand(20)[2:11], torch.rand(9), torch.rand(9)]:
+        other = table.clone()
+        with mode():
+            assert_same(jitted(table).cpu(), on("cpu")(other), rtol=1e-5, atol=1e-6)
+        assert_same(table, other, rtol=1e-5, atol=1e-6)
+
+
+def test_an_equal_table_needs_no_new_recording(gpu):
+    jitted = gl.jit(lambda table: torch.ones(2).to(gpu) * table[3], compile=False, strict=True)
+    for table in (torch.arange(9.0), torch.arange(9.0), torch.arange(-2.0, 20)[2:11]):
+        assert jitted(table).tolist() == [3, 3]
+    assert jitted.recordings == 1

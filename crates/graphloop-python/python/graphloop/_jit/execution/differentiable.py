@@ -17,8 +17,9 @@ from ..reports import Explanation
 from ..state.guard import Call
 from . import derivatives, record
 from .binding import LARGE
+from .data_guard import checker
 from .derivatives import Backward, Draws, drawing_again
-from .recording import Options, Recording, checker
+from .recording import Options, Recording
 from .taped import Taped
 from .tapes import Kept
 

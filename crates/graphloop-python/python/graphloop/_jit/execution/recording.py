@@ -26,6 +26,7 @@ from ..tracing.number import TOO_WIDE
 from ..tracing.trace import RaisedByPython, Unforeseen
 from . import copies, interrupts, record
 from .binding import Binding
+from .data_guard import checker
 from .ordering import Order
 from .replay import Replay, no_grad_no_autocast
 from .warm_up import warm_up
@@ -76,21 +77,6 @@ class Outputs:
 
     def deliver(self, objects: list[Any], clones: list[torch.Tensor]) -> list[torch.Tensor]:
         return clones
-
-
-def checker(program: record.Program, call: Call) -> Callable[[list[Any]], bool]:
-    """What tells if a call has the same constants on the CPU, and inputs that overlap alike."""
-    index = {id(each): at for at, each in reversed(list(enumerate(call.objects)))}
-    host = [(index.get(id(t)), t, before) for t, before in program.host_inputs]
-    inputs = program.compiled.inputs
-
-    def is_current(objects: list[Any]) -> bool:
-        for at, tensor, before in host:
-            if not torch.equal(tensor if at is None else objects[at], before):
-                return False
-        return not inputs.may_differ or inputs.overlap_as_recorded(objects)
-
-    return is_current
 
 
 class Recording:
