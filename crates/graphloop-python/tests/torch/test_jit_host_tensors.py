@@ -3,6 +3,7 @@
 Without a GPU, the trace takes PyTorch's `meta` device for one, and its program runs on the CPU.
 """
 
+import collections
 import copy
 
 import pytest
@@ -176,3 +177,31 @@ def test_an_equal_table_needs_no_new_recording(gpu):
     for table in (torch.arange(9.0), torch.arange(9.0), torch.arange(-2.0, 20)[2:11]):
         assert jitted(table).tolist() == [3, 3]
     assert jitted.recordings == 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: torch.tensor([k, k]),
+        lambda k: torch.tensor(data=[[k], [1]]),
+        lambda k: torch.tensor(collections.deque([k, k])),
+        lambda k: torch.asarray(obj=(k, 1)),
+        lambda k: k.new([k, k]),
+        lambda k: k.new_tensor(data=[k]),
+        lambda k: torch.arange(9)[None][:, [k, 0]],
+    ],
+)
+class TestATensorInAListIsReadInEachCall:
+    def check(self, make, device):
+        def total(k):
+            return torch.ones(2).to(device) * make(k).sum()
+
+        jitted = gl.jit(total, compile=False, strict=True)
+        for k in map(torch.tensor, (2, 5)):
+            assert jitted(k).tolist() == [make(k).sum()] * 2
+
+    def test_beside_a_gpu(self, make, gpu):
+        self.check(make, gpu)
+
+    def test_on_the_cpu(self, make):
+        self.check(make, "cpu")

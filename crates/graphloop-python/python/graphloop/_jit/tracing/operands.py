@@ -93,6 +93,8 @@ class Operands(TorchFunctionMode):
         return self._call(function, args, kwargs or {})
 
     def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if getattr(function, "__name__", "") in (*_FROM_LISTS, "new"):
+            function, args, kwargs = scalars.with_lists(function, args, kwargs)
         name = getattr(function, "__name__", "")
         if name.removeprefix("_foreach_").strip("_") in _TAKING_NUMBERS:
             args, kwargs = _numbers_for_tensors(name, args, kwargs)
@@ -156,13 +158,20 @@ class Operands(TorchFunctionMode):
             held = [leaf for leaf in trees.leaves(args[-1]) if isinstance(leaf, torch.Tensor)]
             if not all(map(self._tracer.is_on_host, held)):
                 return scalars.from_numbers(function, args, kwargs)
+            self._note_listed(args[-1])
         if symbols:
             return self._apply(function, args, kwargs)
         if name in _CALLING_BACK:
             return function(*args, **kwargs)
         return checks.with_checks(self._trace, lambda: function(*args, **kwargs))
 
+    def _note_listed(self, items: Any) -> None:
+        """PyTorch makes a tensor of a list of CPU tensors without an operator that reads them."""
+        for item in filter(self._is_known, trees.leaves(items)):
+            self._tracer.host.read(item)
+
     def _indexed(self, function: Any, args: Any) -> Any:
+        self._note_listed(args[1])
         if indexing.is_plain(args[1]) and not isinstance(args[-1], DeviceNumber):
             return (operator.getitem if function is indexing.get else operator.setitem)(*args)
         with self:

@@ -1,7 +1,9 @@
 """PyTorch's operations on a number of the device's, with the types and bits of a Python one."""
 
+import array
 import operator
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -227,6 +229,29 @@ def _filled(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> torc
     made = function(*args, **kwargs)
     with torch.no_grad():
         return made.copy_(numbers[0].tensor)
+
+
+_FLAT = (str, bytes, bytearray, memoryview, array.array, range)
+"""Sequences that can hold no tensor."""
+
+
+def with_lists(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """A call of `torch.tensor` or its like, with its data last, and any tensors of that in lists.
+
+    PyTorch would read such tensors without an operator, and so out of our sight.
+    """
+
+    def listed(data: Any) -> Any:
+        is_sequence = isinstance(data, Sequence) and not isinstance(data, _FLAT)
+        return [*map(listed, data)] if is_sequence else data
+
+    kwargs = dict(kwargs)
+    args = *args, *(kwargs.pop(name) for name in ("data", "obj") if name in kwargs)
+    data = listed(args[-1]) if args else None
+    if isinstance(data, list) and any(isinstance(v, torch.Tensor) for v in trees.leaves(data)):
+        function = torch.Tensor.new_tensor if function.__name__ == "new" else function
+        args = *args[:-1], data
+    return function, args, kwargs
 
 
 def without_numpys(args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
