@@ -239,6 +239,7 @@ ROUTES = {
     "a call": shrink,
     "a partial": functools.partial(shrink),
     "a decorator": torch.no_grad()(shrink),
+    "what is kept from the compiler": torch.compiler.disable(shrink),
     "a module": nn.Sequential(nn.ReLU(), Layer()),
     "an autograd function": Shrinking.apply,
     "one with a class method": Classy.apply,

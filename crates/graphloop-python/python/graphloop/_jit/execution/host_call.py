@@ -33,6 +33,7 @@ from .transformed import UnderTransforms
 
 _RELAYS = (
     "torch._functorch.functional_call",
+    "torch.distributions.",
     "torch.nn.modules.",
     "torch.nn.utils.stateless",
     "torch.optim.",
@@ -177,6 +178,9 @@ class HostCall:
         return call
 
     def _twin(self, function: types.FunctionType, made: Any = None) -> Any:
+        if "_torchdynamo_disable" in vars(function) and (inner := routes.under_disable(function)):
+            twin = self.callee(inner)
+            return function if twin is inner else twin
         if self._is_exploring:
             module = str(function.__globals__.get("__name__"))
             is_wanted = module.startswith(_RELAYS) or not is_library(function.__code__.co_filename)

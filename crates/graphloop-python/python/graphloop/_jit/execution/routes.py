@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .. import trees
+from ..frontend.intercepts import FOR_DYNAMO
 from ..state import classes
 
 Twinning = Callable[[Any], Any]
@@ -33,6 +34,11 @@ def constructor(kind: Any) -> types.FunctionType | None:
     if not start or not is_plain or start.__code__.co_name != "__init__":
         return None
     return None if inspect.isabstract(kind) or classes.has_finalizer(kind) else start
+
+
+def under_disable(function: types.FunctionType) -> Any:
+    """What `torch.compiler.disable` has wrapped. A decorated function is not compiled anyway."""
+    return function.__globals__.get("__name__") in FOR_DYNAMO and vars(function).get("__wrapped__")
 
 
 def is_apply(function: Any) -> bool:
