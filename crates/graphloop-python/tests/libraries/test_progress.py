@@ -21,6 +21,9 @@ CASES = {
     "for": f"for k in trange(99, **SHOW):\n{HALVE}return x, k + x",
     "to its end": f"for k in tqdm(range(20), 'a', **SHOW):\n    x = x * 3\n{HALVE}return x",
     "off": f"for k in trange(99, disable=True):\n{HALVE}return x",
+    "backwards": "for k in tqdm(reversed(range(40)), total=40, **SHOW):\n    x = x * 0.9 + k\n"
+    "return x",
+    "enumerated": f"for at, k in enumerate(tqdm(range(5, 99), **SHOW)):\n{HALVE}return x + at * k",
     "by hand": "with tqdm(total=50, **SHOW) as bar:\n    while x.sum() > 1:\n        x = x / 2\n"
     "        bar.set_postfix(size=f'{x.sum():.2f}'); bar.update(2); bar.write('a')\nreturn x",
     "from before a region": "bar = trange(99, **SHOW); random.Random(0).random()\nfor k in bar:\n"

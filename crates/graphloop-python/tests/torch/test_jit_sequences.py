@@ -76,6 +76,23 @@ CASES = {
     "while not numpy.isclose(size := x.max().item(), 0, atol=0.1):\n"
     "    step = numpy.clip(step * numpy.power(size, -0.2), 0.2, 2.0)\n"
     "    x = x / (1 + numpy.square(step) + step)\nreturn x, step",
+    "a list that grows in front": f"out = []\n{HALVE}    out.insert(0, x)\nreturn out",
+    "pairs of numbers": "for a, k in [(1 / (n + 2), n) for n in range(40)]:\n"
+    "    x = x * (1 - a) + k / 99\nreturn x",
+    "pairwise": "for t, u in itertools.pairwise(torch.linspace(1, 0, 99, device=x.device)):\n"
+    "    x = x + (u - t) * x\nreturn x",
+    "a product of ranges": "for i, j in itertools.product(range(9, 0, -2), range(1, 7)):\n"
+    "    x = x / 2 + i * x[j % 4] / 99\nreturn x, i, j",
+    "unbind": "for column in x.outer(x.repeat(9)).unbind(1):\n    x = x / 2 + column\nreturn x",
+    "split": "for rows in x.repeat(9).outer(x).split(2):\n    x = x / 2 + rows.sum(0)\nreturn x",
+    "a window that fills up": "rows = x.new_zeros(5, 4)\nfor k in range(1, 99):\n"
+    "    rows[k % 5], n = x, min(k, 5)\n    gram = rows[:n] @ rows[:n].T\n"
+    "    x = x / 2 + gram.trace() / (1 + gram.sum()) / 999\n    if x.sum() < 0.01: break\nreturn x",
+    "the best by a key": f"{HALVE}    x = min(x, x.flip(0) * 0.9, key=lambda y: y[0])\n"
+    "return x, max(range(4), key=lambda k: x[k] % 0.1), max([], key=abs, default=3)",
+    "a list that stands for a tuple": "grid, k = x.outer(x + 1), 0\n"
+    f"{HALVE}    k += 1\n    x = x + grid[[x.argmax(), k % 4]] / 9999\n"
+    "    grid[[x.argmin(), k % 4]] = 0\nreturn x, grid, grid[[k % 4, k % 3]]",
     "an endless generator": "for y in halves(x):\n    if y[0] > 0.4: continue\n"
     "    if y.sum() < 0.1: break\nreturn y",
     "a generator's own test": "total = x * 0\nfor y in until_small(x):\n    total = total + y\n"
@@ -91,6 +108,7 @@ def function_of(body):
     return define(HEAD + "".join(f"    {line}\n" for line in body.split("\n")))
 
 
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("case", CASES)
 def test_it_loops_on_the_device(case, device):

@@ -151,6 +151,31 @@ def test_a_nest_that_is_too_deep_is_refused(xs, depth, request):
         gl.jit(nest, compile=False, strict=True)(xs[0], depth)
 
 
+@pytest.mark.filterwarnings("ignore::graphloop.CaptureWarning")
+def test_a_recursion_that_doubles_with_each_level_is_left_to_python():
+    def area(a, b, depth):
+        middle = (a + b) / 2
+        if depth == 0 or (a.exp() + b.exp() - 2 * middle.exp()).abs() < 1e-2:
+            return (b - a) * middle.exp()
+        return area(a, middle, depth - 1) + area(middle, b, depth - 1)
+
+    ends = torch.tensor(0.0), torch.tensor(2.0)
+    assert torch.equal(gl.jit(area, compile=False)(*ends, 40), area(*ends, 40))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
+def test_a_scripted_function_loops_on_the_device(xs):
+    @torch.jit.script
+    def shrink(x, rate: float):
+        while x.abs().sum() > 1:
+            x = x / rate
+        return x, torch.full([1], rate)
+
+    jitted = check(lambda x: shrink(x, 2), *xs)
+    assert len(jitted.report.loops) == 1
+
+
 def test_a_refusal_deep_in_a_nest_is_not_tried_at_every_level(xs):
     def nest(x, depth):
         while x.abs().sum() > 2.0**-depth:

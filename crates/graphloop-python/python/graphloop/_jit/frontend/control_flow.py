@@ -72,7 +72,7 @@ def run(body: Any) -> Any:
     held = [cell for name, cell in cells.items() if name not in own]
     cells = {name: cell for name, cell in cells.items() if name in own}
     held += [value for cell in cells.values() for value in places.CELL.read(cell).values()]
-    trace.frames.append(Frame(cells, held))
+    trace.frames.append(Frame(cells, held, body.__code__))
     returns = trace.frames[-1].targets["return"][0]
     try:
         outcome = guarded(trace, body, returns) or Jump("return")
@@ -87,7 +87,7 @@ def run(body: Any) -> Any:
 def evaluate(body: Any) -> Any:
     """Runs the body of a lambda."""
     trace = current()
-    trace.frames.append(Frame({}, list(body.__closure__ or ())))
+    trace.frames.append(Frame({}, list(body.__closure__ or ()), body.__code__))
     try:
         return body()
     finally:

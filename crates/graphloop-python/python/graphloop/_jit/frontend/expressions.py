@@ -8,7 +8,8 @@ from .nodes import at, call, in_scope, lazy, named, parsed, suspends
 from .source import RUNTIME, Function
 
 _BY_COMPILER = ("__debug__", "__class__")
-_ITEMS, _TAKING_ITEMS = f"{RUNTIME}_items", ("zip", "enumerate", "reversed")
+_ITEMS = f"{RUNTIME}_items"
+_TAKING_ITEMS = ("zip", "enumerate", "reversed", "pairwise", "product", "tqdm")
 _USING_UP = ("sum", "min", "max", "list", "tuple", "sorted", "join", "extend")
 _OPERATORS = {"Mult": "mul", "MatMult": "matmul", "Div": "truediv"}
 
@@ -90,7 +91,7 @@ class Expressions(ast.NodeTransformer):
         """What a loop goes over. `maker` takes the place of `callee` in it."""
         if not isinstance(node, ast.Call) or suspends(node) or ast.unparse(node.func) == "super":
             return self.visit(node)
-        takes_items = isinstance(node.func, ast.Name) and node.func.id in _TAKING_ITEMS
+        takes_items = ast.unparse(node.func).rpartition(".")[2] in _TAKING_ITEMS
         inner = "counting_inside" if maker == "counting" else maker
         visit = (lambda arg: self.items(arg, inner)) if takes_items else self.visit
         node.func = call(node.func, maker, self.visit(node.func))

@@ -15,7 +15,7 @@ import torch.distributed
 from .. import trees
 from ..refusal import here, refuse
 from ..state import batches, caches, classes, outside
-from ..tracing import branches, functions, lanes, lists, text, traced
+from ..tracing import branches, functions, lanes, lists, padded_rows, text, traced
 from ..tracing.choice import DeviceChoice
 from ..tracing.symbolic import Symbolic
 from ..tracing.tails import tail_of
@@ -28,6 +28,7 @@ from . import (
     progress,
     reporting,
     source,
+    standins,
     substitutes,
     unaware,
 )
@@ -37,10 +38,11 @@ _CACHED = type(functools.cache(len))
 _BY_FRAME = {*map(id, (locals, vars, dir, super, sys._getframe, inspect.currentframe))}
 _CALLING = {*map(id, (map, filter, functools.reduce))}
 """Their first argument is a function that they call."""
-_FOR_DYNAMO = ("torch._compile", "torch._dynamo.eval_frame")
+FOR_DYNAMO = ("torch._compile", "torch._dynamo.eval_frame")
 """Their wrappers only say whether `torch.compile` may have a function."""
 _CONTAINERS = (list, tuple, dict, collections.deque, types.SimpleNamespace)
 _HOLDERS = (*_CONTAINERS, BaseException, slice, functools.partial)
+_CONVERSIONS = {"float": float, "int": int, "bool": bool}
 _SUMMARIES = ("mean", "sum", "min", "max", "std")
 _PASSING_ON = ("torch", "graphloop", "copy", "functools", "contextlib", "collections", "typing")
 """Packages whose Python functions hand a symbolic value on as it is."""
@@ -76,9 +78,11 @@ def callee(function: Any) -> Any:
         return functools.partial(_opaque, _with_rewritten_steps(function.__self__).apply)
     if special := effects.stand_in_for(function):
         return special
+    if kind.__name__ == "ScriptFunction" and (plain := _unscripted(function)):
+        return plain
     if kind is types.FunctionType and function.__code__ is batches.MAPPED:
         return functools.partial(_map, function)
-    if kind is types.FunctionType and function.__globals__.get("__name__") in _FOR_DYNAMO:
+    if kind is types.FunctionType and function.__globals__.get("__name__") in FOR_DYNAMO:
         function = getattr(function, "__wrapped__", function)
         kind = type(function)
     if kind is types.FunctionType and convert.is_rewritten(twin := convert.traceable(function)):
@@ -124,6 +128,18 @@ def _map(mapped: Any, /, *args: Any, **kwargs: Any) -> Any:
     if trace.tracer.wrappers > wrappers:
         trace.failed_maps.add(line)
     return result
+
+
+def _unscripted(function: Any) -> Any:
+    """What stands for a function of TorchScript's that has its source, and changes no list."""
+    plain = getattr(function, "_torchdynamo_inline", None)
+    kinds = {each.name: str(each.type) for each in function.schema.arguments}
+    if not inspect.isfunction(plain) or not convert.converted(plain):
+        return None
+    if any(kind.startswith(("List", "Dict", "Optional[float")) for kind in kinds.values()):
+        return None
+    conversions = {name: _CONVERSIONS.get(kind) for name, kind in kinds.items()}
+    return lambda *args, **kwargs: callee(standins.scripted)(plain, conversions, args, kwargs)
 
 
 def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -197,6 +213,8 @@ def _opaque(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         # What only stores its keyword arguments does not count or copy them.
         for each in (owner, *(args if only_holds else given)):
             (access.whole if only_holds else unaware.handed)(each)
+    if (is_torch or isinstance(owner, torch.Tensor)) and name in padded_rows.MAKERS:
+        given = (*trees.leaves(given),)
     if only_holds or not any(isinstance(each, Symbolic) for each in given):
         return function(*args, **kwargs)
     if isinstance(owner, torch.Tensor):

@@ -10,6 +10,7 @@ from ..refusal import refuse
 from ..state.walk import Holder
 from ..tracing import messages, text
 from ..tracing.branches import Outcome
+from ..tracing.loops import Counting
 from ..tracing.symbolic import Symbolic
 from ..tracing.text import Later
 from ..tracing.trace import current
@@ -42,6 +43,13 @@ class DeviceBar(Symbolic, Holder):
             options["total"] = len(iterable)
         _post(self, functools.partial(_make, kind), (desc,), options)
 
+    def over(self, iterable: Any) -> "DeviceBar":
+        """The same bar, around what is made of each of its items."""
+        other = object.__new__(DeviceBar)
+        other.kind, other.disable, other.slot = self.kind, self.disable, self.slot
+        other.iterable = iterable
+        return other
+
     def held(self) -> list[Any]:
         return [self.iterable]
 
@@ -57,8 +65,8 @@ class DeviceBar(Symbolic, Holder):
         self.close()
 
     def __iter__(self) -> Any:
-        """For what is not a `for` statement, such as `enumerate`. That is unrolled."""
-        for item in self.iterable:
+        """For what is not a `for` statement, such as `zip`. That is unrolled."""
+        for item in self.iterable.plain() if isinstance(self.iterable, Counting) else self.iterable:
             yield item
             self.update()
         self.close()

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import operator
+import types
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -18,8 +19,10 @@ from ..tracing.number import DeviceNumber
 from ..tracing.sized import DeviceSized
 from ..tracing.tails import tail_of
 from ..tracing.trace import current
-from . import access, convert, generators, standins
+from . import access, convert, generators, progress, standins
 from .intercepts import callee
+
+_BOUND = (types.MethodType, types.BuiltinMethodType)
 
 
 def counted(items: Any) -> Counting | None:
@@ -48,6 +51,8 @@ def _indexed(items: Any) -> Counting | None:
         length = items.shape[0]
     elif tail_of(items) or (type(items) in (list, tuple) and _are_numbers(items)):
         length = lists.length(items)
+    elif type(items) in (list, tuple) and (columns := _columns(items)):
+        return Counting(0, len(items), 1, functools.partial(_row, items, [*items], columns))
     elif lists.is_table(items) and items.ndim == 1:
         length = len(items)
     else:
@@ -83,22 +88,46 @@ def _are_numbers(items: Any) -> bool:
     return len(kinds := set(map(type, items))) == 1 and kinds <= {int, float}
 
 
+def _columns(items: Any) -> list[Any] | None:
+    """Those of a long list of tuples of numbers."""
+    if len(items) <= SHORT or any(type(r) is not tuple or len(r) != len(items[0]) for r in items):
+        return None
+    columns = [*zip(*items, strict=True)]
+    return columns if all(map(_are_numbers, columns)) else None
+
+
+def _row(items: Any, rows: list[Any], columns: list[Any], at: Any) -> Any:
+    if len(items) != len(rows) or not all(map(operator.is_, items, rows)):
+        number.refuse_number("a loop over a list that it changes")
+    return tuple(access.Items(column)[at] for column in columns)
+
+
 def counting(function: Any) -> Any:
     """As `callee`, for the call that makes what a `for` loops over."""
     if generators.is_generator(function):
-        return functools.partial(generators.Unstarted, function)
+        return _with_plain(functools.partial(generators.Unstarted, function))
     return counting_inside(function)
 
 
 def counting_inside(function: Any) -> Any:
-    """The same, for an argument of `zip`, `enumerate` or `reversed` there."""
-    return _MAKERS.get(id(function)) or callee(function)
+    """The same, for an argument there of `zip`, `enumerate` or their like."""
+    if progress.is_bar(function):
+        return functools.partial(_bar, function)
+    owner = function.__self__ if isinstance(function, _BOUND) else None
+    if isinstance(owner, torch.Tensor) and function.__name__ in _METHODS:
+        return functools.partial(_of_tensor, _METHODS[function.__name__], function, owner)
+    return _MAKERS.get(id(function)) or _with_plain(callee(function))
+
+
+def _with_plain(function: Any) -> Any:
+    """For a function that only has the name of one of those."""
+    return lambda *args, **kwargs: function(*map(_plain, args), **kwargs)
 
 
 def counting_if_unknown(function: Any) -> Any:
     """The same, for one whose result stays Python's own unless the device decides its length."""
     if id(function) not in _MAKERS:
-        return callee(function)
+        return _with_plain(callee(function))
 
     def make(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and isinstance(args[0], DeviceChoice) and function is not range:
@@ -124,15 +153,7 @@ def _has_unknown_length(items: Any) -> bool:
 
 def _plain(items: Any) -> Any:
     """What Python's own `zip`, `enumerate` or `reversed` can take."""
-    if not isinstance(items, Counting):
-        return items
-    is_endless = isinstance(items.stop, float)
-    counter = (
-        itertools.count(items.start, items.step)
-        if is_endless
-        else range(items.start, items.stop, items.step)
-    )
-    return [*map(items.item, counter)] if items.item else counter
+    return items.plain() if isinstance(items, Counting) else items
 
 
 def comprehend(items: Any, comprehension: Callable[[Any], Any]) -> Any:
@@ -164,6 +185,8 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    if isinstance(iterable, progress.DeviceBar) and counted(iterable.iterable):
+        return iterable.over(_enumerate(iterable.iterable, start))
     found = _indexed(iterable)
     if not found or not _is_long(found.stop):
         return enumerate(access.iterated(_plain(iterable)), start)
@@ -189,6 +212,52 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     return Counting(0, length, 1, lambda at: tuple(_item(each, at) for each in found))
 
 
+def _pairwise(iterable: Any) -> Any:
+    found = _indexed(iterable)
+    if not found or not _is_long(found.stop):
+        return itertools.pairwise(access.iterated(_plain(iterable)))
+    length = callee(max)(0, found.stop - 1)
+    return Counting(0, length, 1, lambda at: (_item(found, at), _item(found, at + 1)))
+
+
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    """On the device, only of ranges, since it takes all their items beforehand."""
+    ranges = [*map(_plain, iterables)] * repeat
+    are_ranges = repeat > 0 and all(type(each) is range for each in ranges)
+    if not are_ranges or not _is_long(length := math.prod(map(len, ranges))):
+        return itertools.product(*map(access.iterated, map(_plain, iterables)), repeat=repeat)
+
+    def item(at: Any) -> Any:
+        steps = (math.prod(map(len, ranges[n + 1 :])) for n in range(len(ranges)))
+        return tuple(
+            r.start + at // n % len(r) * r.step for r, n in zip(ranges, steps, strict=True)
+        )
+
+    return Counting(0, length, 1, item)
+
+
+def _bar(kind: type, iterable: Any = None, *args: Any, **options: Any) -> Any:
+    is_range = isinstance(iterable, Counting) and not iterable.item
+    return callee(kind)(_plain(iterable) if is_range else iterable, *args, **options)
+
+
+def _of_tensor(maker: Any, method: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    are_known = tensor.ndim and all(type(each) is int for each in (*args, *kwargs.values()))
+    found = maker(tensor, *args, **kwargs) if are_known and text.is_unknown(tensor) else None
+    return found if found and _is_long(found.stop) else callee(method)(*args, **kwargs)
+
+
+def _unbind(tensor: torch.Tensor, dim: int = 0) -> Counting | None:
+    return _indexed(tensor.movedim(dim, 0))
+
+
+def _split(tensor: torch.Tensor, split_size: int, dim: int = 0) -> Counting | None:
+    dim, size = dim % tensor.ndim, tensor.shape[dim]
+    if split_size < 1 or not size or size % split_size:
+        return None
+    return _unbind(tensor.unflatten(dim, (-1, split_size)), dim)
+
+
 def _item(counting: Counting, at: Any) -> Any:
     return counting.item(at) if counting.item else at
 
@@ -199,4 +268,7 @@ _MAKERS: dict[int, Callable[..., Any]] = {
     id(enumerate): _enumerate,
     id(reversed): _reversed,
     id(zip): _zip,
+    id(itertools.pairwise): _pairwise,
+    id(itertools.product): _product,
 }
+_METHODS = {"unbind": _unbind, "split": _split}

@@ -16,6 +16,19 @@ def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
     return carried
 
 
+def scripted(function: Any, conversions: dict[str, Any], args: Any, kwargs: Any) -> Any:
+    """A function that TorchScript has compiled, which converts its numbers."""
+    given = dict(zip(conversions, args, strict=False)) | kwargs
+    for name, value in given.items():
+        if conversions[name]:
+            given[name] = conversions[name](value)
+    try:
+        return function(**given)
+    except Exception:
+        # Catching it leaves such a call to the compiled function, which has errors of its own.
+        raise
+
+
 def extreme(is_better: Callable[[Any, Any], Any], first: Any, others: Any) -> Any:
     best = first
     for item in others:

@@ -19,7 +19,7 @@ from ..tracing.tails import tail_of
 from ..tracing.text import is_unknown
 from ..tracing.trace import current
 from . import access, comparisons, reporting, standins
-from .convert import traceable
+from .convert import RUNTIME, traceable
 from .unaware import handed
 
 
@@ -50,10 +50,12 @@ def of_math(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _extreme(builtin: Any, is_better: Any) -> Callable[..., Any]:
     def extreme(*args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("key") or not args:
-            return builtin(*handed(args), **kwargs)
+        if not args:
+            return builtin(**kwargs)
         if len(args) == 1 and isinstance(args[0], DeviceChoice):
             return branches.split_call(extreme, args, kwargs)
+        if kwargs.get("key"):
+            return _by_key(builtin, is_better, args, kwargs)
         if len(args) == 1 and tail_of(args[0]):
             return traceable(standins.extreme)(is_better, lists.get(args[0], 0), args[0])
         items = list(access.iterated(args[0])) if len(args) == 1 else args
@@ -66,6 +68,18 @@ def _extreme(builtin: Any, is_better: Any) -> Callable[..., Any]:
         return best
 
     return extreme
+
+
+def _by_key(builtin: Any, is_better: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    items = list(access.iterated(args[0])) if len(args) == 1 else list(args)
+    pairs = [*zip(map(RUNTIME.cell_contents.callee(kwargs["key"]), items), items, strict=True)]
+    if any(is_unknown(key) for key, _ in pairs):
+        return traceable(standins.extreme)(lambda a, b: is_better(a[0], b[0]), pairs[0], pairs[1:])[
+            1
+        ]
+    if not pairs:
+        return builtin(items, **kwargs)
+    return builtin(pairs, key=lambda pair: handed(pair[0]))[1]
 
 
 def _sum(items: Any, start: Any = 0) -> Any:

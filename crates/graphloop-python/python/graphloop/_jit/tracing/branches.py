@@ -24,6 +24,8 @@ class Jump:
 
 MOST_OPEN = 128
 """Branches and loops, one in another, however deep Python's own stack may get."""
+MOST_RECURSIVE = 512
+"""Branches in a function's calls of itself, whose number may double with each level."""
 MOST_SPLITS = 10_000
 """The most options for which one trace follows operations apart."""
 BREAK, CONTINUE, END = Jump("break"), Jump("continue"), Jump("end")
@@ -60,9 +62,12 @@ def guarded(trace: Trace, work: Callable[[], Any], *passed: Target) -> Any:
 
 def fork(trace: Trace, test: DeviceNumber, arms: Sequence[Callable[[], Any]]) -> Any:
     """What the arms yield, merged, or `GONE` if neither reaches its end."""
-    if trace.depth >= MOST_OPEN:
-        raise RecursionError
     branch = traced.If(trace.tracer.value_of(test.tensor), here())
+    is_recursive = _note_recursion(trace, branch)
+    if trace.depth >= MOST_OPEN or len(trace.recursive) > MOST_RECURSIVE:
+        raise RecursionError
+    # If an arm deep in a recursion were left to Python, each arm beside it would be traced too.
+    may_leave = trace.leaves_arms and not is_recursive
     trace.emit(branch)
     start, edges, left = trace.heap.save(trace.roots()), [], list[Exception]()
     for arm, block in zip(arms, (branch.then, branch.otherwise), strict=True):
@@ -72,12 +77,20 @@ def fork(trace: Trace, test: DeviceNumber, arms: Sequence[Callable[[], Any]]) ->
             if test.reveals:
                 revealed, holds = test.reveals
                 choice.narrow(trace, revealed, [h == (block is branch.then) for h in holds])
-            outcome = _or_left(trace, arm, left) if trace.leaves_arms else guarded(trace, arm)
+            outcome = _or_left(trace, arm, left) if may_leave else guarded(trace, arm)
             if isinstance(outcome, Jump):
                 depart(trace, outcome)
             else:
                 edges.append(trace.edge(outcome))
     return merge.join(trace, edges, branch.line) if edges else GONE
+
+
+def _note_recursion(trace: Trace, branch: traced.If) -> bool:
+    for own in trace.frames[-1:]:
+        own.has_forked = True
+        if own.code and any(f.has_forked and f.code is own.code for f in trace.frames[:-1]):
+            trace.recursive.append(branch)
+    return any(each is branch for each in trace.recursive[-1:])
 
 
 def _or_left(trace: Trace, arm: Callable[[], Any], left: list[Exception]) -> Any:

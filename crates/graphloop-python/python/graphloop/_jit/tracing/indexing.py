@@ -1,6 +1,7 @@
 """`x[k]`, `x[:k]` and `x[mask]`, where only the device knows the index. PyTorch would read it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from .trace import Unforeseen, current
 
 Parts = tuple[Any, ...]
 ALL = slice(None)
+_MOST_AS_TUPLE = 31
 
 
 def get(tensor: torch.Tensor, index: Any) -> Any:
@@ -33,9 +35,18 @@ def get(tensor: torch.Tensor, index: Any) -> Any:
     return tensor[parts]
 
 
+def as_tuple(index: Any) -> Parts:
+    """PyTorch takes a short list for a tuple too, unless it holds numbers alone."""
+    if isinstance(index, list) and len(index) <= _MOST_AS_TUPLE:
+        kinds = torch.Tensor, DeviceSized, Sequence, slice, type(None), type(...)
+        if any(isinstance(part, kinds) or getattr(part, "ndim", 0) for part in index):
+            return tuple(index)
+    return index if isinstance(index, tuple) else (index,)
+
+
 def is_plain(index: Any) -> bool:
     """Whether PyTorch can take an index as it is."""
-    parts = index if isinstance(index, tuple) else (index,)
+    parts = as_tuple(index)
     if any(isinstance(part, list) and any(map(is_unknown, trees.leaves(part))) for part in parts):
         return False
     return not any(is_unknown(p) or _is_unknown_slice(p) or _is_unknown_mask(p) for p in parts)
@@ -126,7 +137,7 @@ def _parts(index: Any) -> Parts:
             return torch.tensor(part, device=current().tracer.device)
         return part
 
-    return tuple(map(plain, index if isinstance(index, tuple) else (index,)))
+    return tuple(map(plain, as_tuple(index)))
 
 
 def _first(parts: Parts, test: Any) -> int | None:
@@ -225,8 +236,9 @@ def sliced(source: DeviceSized, part: slice) -> Any:
     if part.step not in (None, 1):
         refuse("a slice with a step has a bound that a tensor decides", "Slice in two steps.")
     if source.extent.mask is not None:
-        source = source.packed()
-        current().keep_unwritten(source.padded, "a slice of what a mask has selected")
+        selected, source = source, source.packed()
+        for each in (selected, source):
+            current().keep_unwritten(each.padded, "a slice of what a mask has selected")
     extent, size = source.extent, source.extent.length
     start: Any = 0 if part.start is None else as_integer(part.start)
     stop = size if part.stop is None else as_integer(part.stop)

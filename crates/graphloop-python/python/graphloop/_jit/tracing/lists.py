@@ -146,10 +146,12 @@ def call_method(items: list[Any], name: str, *args: Any) -> Any:
         items.clear()
     elif name == "reverse":
         layout, held = columns(items)
-        extent = sized.Extent(held[0].extent.size, held[0].extent.length)
-        ranks = number.tensor_of(extent.length - 1, torch.int64) - sized.counting(extent.size)
-        turned = (each.padded.index_select(0, each.extent.places(ranks)) for each in held)
-        items[:] = [DeviceTail(layout, [DeviceSized(each, 0, extent) for each in turned])]
+        turned = [each.reversed() for each in held]
+        items[:] = [
+            DeviceTail(layout, [DeviceSized(c.padded, 0, turned[0].extent) for c in turned])
+        ]
+    elif name == "insert" and type(args[0]) is int and args[0] == 0 and len(items) == 1:
+        items[0] = tails.led_by(tail, args[1])
     elif name == "copy":
         return copy_of(items)
     elif name in ("pop", "popleft") and args in ((), (0,), (-1,)):

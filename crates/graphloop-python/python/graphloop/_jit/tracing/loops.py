@@ -1,5 +1,6 @@
 """Tracing a loop, which runs in Python until there is a reason to hand it to the device."""
 
+import itertools
 import math
 import sys
 import traceback
@@ -53,6 +54,13 @@ class Counting:
     item: Callable[[Any], Any] | None = None
     """What the loop takes for each value of the counter, if it is over a sequence."""
 
+    def plain(self) -> Any:
+        """As Python's own items."""
+        is_endless = isinstance(self.stop, float)
+        ends = (self.start, self.step) if is_endless else (self.start, self.stop, self.step)
+        counter = (itertools.count if is_endless else range)(*ends)
+        return [*map(self.item, counter)] if self.item else counter
+
 
 def _own_line() -> Line:
     """That of the statement, even in PyTorch's own code, unless it is one of this package's."""
@@ -78,6 +86,8 @@ class Loop:
         self.most_unrolled: float = MOST_UNDER_CONTROL
         self._layers: list[traced.Block] = []
         self._failure: Exception | None = None
+        self._settles_at = -1
+        """After how many passes to try the device once more."""
 
     def test(self) -> bool | DeviceNumber:
         raise NotImplementedError
@@ -164,11 +174,15 @@ class Loop:
         while outcome is None:
             is_controlled = self.frame.count_edges() > edges
             is_long = passes >= self.roll_after and len(trace.tracer.block) > start
-            if (is_controlled or (is_long and trace.rolls_ranges)) and tries <= MOST_PEELED:
-                tries += 1
+            is_due = tries <= MOST_PEELED or passes == self._settles_at
+            if (is_controlled or (is_long and trace.rolls_ranges)) and is_due:
+                tries, trace.settles_after = tries + 1, 0
                 if self._try_device([], is_controlled=is_controlled, is_last=tries > MOST_PEELED):
                     return GONE
-            self._check_size(is_controlled, tries, len(trace.tracer.block) - start)
+                if tries == MOST_PEELED + 1:
+                    self._settles_at = passes + trace.settles_after
+            is_over = tries > MOST_PEELED and passes >= self._settles_at
+            self._check_size(is_controlled and is_over, len(trace.tracer.block) - start)
             before = trace.checkpoint() if passes == 0 and not is_controlled else None
             outcome, passes = self._pass(), passes + 1
             if before and outcome is None and before.irreversible == trace.irreversible:
@@ -183,8 +197,8 @@ class Loop:
                     outcome = self._pass()
         return outcome
 
-    def _check_size(self, is_controlled: bool, tries: int, size: int) -> None:
-        is_hopeless = is_controlled and tries > MOST_PEELED and self.length > self.most_unrolled
+    def _check_size(self, has_given_up: bool, size: int) -> None:
+        is_hopeless = has_given_up and self.length > self.most_unrolled
         if self._failure and (is_hopeless or size > MOST_UNROLLED):
             refusal.fatal.append(self._failure)
             raise self._failure
@@ -343,7 +357,7 @@ class Each(Loop):
                     raise carrying.Peel
                 if outcome := self._body_alone():
                     return outcome
-                self._check_size(False, 0, len(trace.tracer.block) - start)
+                self._check_size(False, len(trace.tracer.block) - start)
         finally:
             self.frame.held.pop()
         return END

@@ -22,6 +22,8 @@ TOO_WIDE = "an integer under a tensor's control needs more than 64 bits"
 _LIMIT = 2.0**63
 _EXACT = 2**53
 """Each integer up to this is a float too."""
+MOST_SETTLING = 16
+"""The most passes that run before a loop so that its counter is past some small number."""
 Bounds = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
 
@@ -297,6 +299,8 @@ def _compare(function: Any, kind: type, left: Any, right: Any) -> Any:
     (low, high), (least, most) = bounds_of(left), bounds_of(right)
     if kind is int and (high < least or low > most) and max(abs(least), abs(most)) < _EXACT:
         return function(0, 1) if high < least else function(1, 0)
+    if kind is int:
+        _note_settling(*((left, right) if isinstance(left, DeviceNumber) else (right, left)))
     for known, is_first in ((left, True), (right, False)):
         if kind is int and not isinstance(known, DeviceNumber) and abs(known) >= _LIMIT:
             return function(known, 0) if is_first else function(0, known)
@@ -314,6 +318,12 @@ def _compare(function: Any, kind: type, left: Any, right: Any) -> Any:
     beyond = function(0, 1) if kind_of(left) is int else function(1, 0)
     tied = torch.where(floats[0] >= _LIMIT, beyond, function(*wholes))
     return torch.where(floats[0] == floats[1], tied, result)
+
+
+def _note_settling(counter: DeviceNumber, known: Any) -> None:
+    (low, high), trace = counter.bounds, current()
+    if type(known) is int and not counter.was_read and known - low < MOST_SETTLING < high - known:
+        trace.settles_after = max(trace.settles_after, int(known - low) + 1)
 
 
 def _power(left: Any, right: Any, base: torch.Tensor, exponent: Any) -> torch.Tensor:

@@ -19,6 +19,8 @@ from . import (
     lists,
     number,
     padded_ops,
+    padded_order,
+    padded_rows,
     recurrent,
     scalars,
     sparse,
@@ -83,7 +85,13 @@ class Operands(TorchFunctionMode):
                 return padded_ops.call(function, args, kwargs)
             if name in _BY_POSITION:
                 return _BY_POSITION[name](*args, **kwargs)
-            return scalars.with_numbers(function, args, kwargs)
+            if name in padded_rows.MAKERS and symbols and not _only_fills(name, args, kwargs):
+                return padded_rows.make(function, args, kwargs)
+            return (
+                scalars.with_numbers(function, args, kwargs)
+                if symbols
+                else function(*args, **kwargs)
+            )
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -210,6 +218,10 @@ class Operands(TorchFunctionMode):
         )
 
 
+def _only_fills(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    return "full" in name and isinstance(kwargs.get("fill_value", args[-1]), DeviceNumber)
+
+
 def _for_choice(chosen: DeviceChoice, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     def call_with(value: Any) -> Any:
         given = trees.mapped((args, kwargs), DeviceChoice, lambda c: value if c is chosen else c)
@@ -244,8 +256,8 @@ _TAKING_NUMBERS |= {"full", "full_like", "new_full", "arange", "narrow"}
 _CALLING_BACK = ("backward", "grad")
 """They run the user's code, and so must not be run again."""
 _SELECTING: dict[str, tuple[int, Any]] = {
-    "nonzero": (1, padded_ops.nonzero),
-    "where": (1, functools.partial(padded_ops.nonzero, as_tuple=True)),
+    "nonzero": (1, padded_order.nonzero),
+    "where": (1, functools.partial(padded_order.nonzero, as_tuple=True)),
     "masked_select": (2, padded_ops.masked_select),
 }
 """The functions that, with so many arguments, give a tensor whose size depends on the data."""

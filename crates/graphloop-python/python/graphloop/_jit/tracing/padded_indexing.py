@@ -1,29 +1,38 @@
 """Reading and writing by an index, where the tensor or the index is padded."""
 
+import operator
 from typing import Any
 
 import torch
 
 from .. import trees
-from . import indexing, number, probes, sized
+from . import indexing, number, padded_rows, probes, sized
 from .number import DeviceNumber
 from .sized import DeviceSized
-from .trace import current
+from .trace import Unforeseen, current
 
 
 def get(tensor: Any, index: Any) -> Any:
-    parts = index if isinstance(index, tuple) else (index,)
+    parts = indexing.as_tuple(index)
     if not isinstance(tensor, DeviceSized):
         return _gathered(tensor, parts)[0]
-    if len(parts) == 1 and isinstance(index, DeviceSized) and index.dtype is torch.bool:
-        return _selected(tensor, index, tensor.padded.clone())
-    if any(isinstance(p, DeviceSized) or getattr(p, "dtype", None) is torch.bool for p in parts):
+    if isinstance(index, DeviceSized | torch.Tensor) and index.dtype is torch.bool and index.ndim:
+        return _selected(tensor, sized.whole(index, 0), tensor.padded.clone())
+    if any(map(_is_mask, trees.leaves(parts))):
         tensor.refuse(what="this index")
     taking = (at for at, part in enumerate(parts) if part is not None and part is not ...)
     dims = {indexing.dim_of(tensor.padded, parts, at): at for at in taking}
     at = dims.get(tensor.axis)
-    if (at is None or isinstance(parts[at], slice)) and not all(map(indexing.is_basic, parts)):
+    if at is not None and isinstance(parts[at], DeviceSized):
+        ranks = parts[at]
+        places = DeviceSized(_places(tensor, ranks.padded, ranks.valid()), ranks.axis, ranks.extent)
+        return get(tensor.padded, (*parts[:at], places, *parts[at + 1 :]))
+    if any(isinstance(part, DeviceSized) for part in parts):
         tensor.refuse(what="this index")
+    if (at is None or isinstance(parts[at], slice)) and not all(map(indexing.is_basic, parts)):
+        if any(map(indexing.is_unknown, trees.leaves(parts))) or not indexing.is_plain(parts):
+            tensor.refuse(what="this index")
+        return padded_rows.call(operator.getitem, (tensor, parts), {}, tensor, "this index")
     if at is None or indexing.is_everything(parts[at]):
         view = tensor.padded[parts]
         if isinstance(view, DeviceSized):
@@ -39,22 +48,33 @@ def get(tensor: Any, index: Any) -> Any:
     extent = tensor.extent
     if not indexing.is_basic(parts[at]):
         ranks = torch.as_tensor(parts[at], device=current().tracer.device)
-        length = number.tensor_of(extent.length, torch.int64)
-        error = IndexError(f"an index is out of bounds for dimension {tensor.axis}")
-        current().fail_if(((ranks < -length) | (ranks >= length)).any(), error)
-        places = extent.places(torch.where(ranks < 0, ranks + length, ranks))
-        return tensor.padded[(*parts[:at], places.to(tensor.device), *parts[at + 1 :])]
+        return tensor.padded[(*parts[:at], _places(tensor, ranks), *parts[at + 1 :])]
     rank = indexing.position(parts[at], extent.length, tensor.axis)
     rank = number.tensor_of(indexing.from_start(rank, extent.length), torch.int64)
     place = DeviceNumber(extent.places(rank.view(1)).view(()), (0, extent.size - 1))
     return tensor.padded[(*parts[:at], place, *parts[at + 1 :])]
 
 
+def _is_mask(part: Any) -> bool:
+    kind = str(getattr(part, "dtype", "")).removeprefix("torch.")
+    return number.kind_of(part) is bool or kind in ("bool", "uint8")
+
+
+def _places(tensor: DeviceSized, ranks: torch.Tensor, are_real: Any = True) -> torch.Tensor:
+    """Where the elements lie that an index along the padded axis takes."""
+    length = number.tensor_of(tensor.extent.length, torch.int64)
+    error = IndexError(f"an index is out of bounds for dimension {tensor.axis}")
+    current().fail_if((((ranks < -length) | (ranks >= length)) & are_real).any(), error)
+    ranks = torch.where(ranks < 0, ranks + length, ranks).to(length.device)
+    return tensor.extent.places(ranks).to(tensor.device)
+
+
 def _selected(tensor: DeviceSized, mask: DeviceSized, padded: torch.Tensor) -> DeviceSized:
-    """The rows of a padded tensor that a mask as long selects."""
-    if tensor.axis or mask.ndim != 1:
+    """What a mask as long selects of a padded tensor."""
+    if tensor.axis or mask.axis or mask.padded.shape[1:] != padded.shape[1 : mask.ndim]:
         tensor.refuse(what="this mask")
-    return DeviceSized(padded, 0, indexing.extent_of(mask.laid_out(tensor.extent).filled(False)))
+    extent = indexing.extent_of(mask.laid_out(tensor.extent).filled(False))
+    return DeviceSized(padded.flatten(0, mask.ndim - 1), 0, extent)
 
 
 def _plain(part: Any) -> Any:
@@ -72,23 +92,18 @@ def _gathered(tensor: torch.Tensor, parts: tuple[Any, ...]) -> tuple[DeviceSized
     assert axis is not None
 
     def index(part: DeviceSized) -> torch.Tensor:
-        return _padded_with_first(part.laid_out(first.extent), 0)
+        return part.laid_out(first.extent).filled_with_first(0)
 
     plain = trees.mapped(parts, DeviceSized, index)
     return DeviceSized(tensor[plain], axis, first.extent), plain
 
 
-def _padded_with_first(value: DeviceSized, otherwise: Any) -> torch.Tensor:
-    place = value.extent.places(sized.counting(1)).to(value.device)
-    has_any = number.tensor_of(value.extent.length > 0, torch.bool).to(value.device)
-    first = torch.where(has_any, value.padded.index_select(value.axis, place), otherwise)
-    return torch.where(value.valid(), value.padded, first)
-
-
 def put(tensor: Any, index: Any, value: Any) -> None:
-    parts = index if isinstance(index, tuple) else (index,)
+    parts = indexing.as_tuple(index)
     if isinstance(tensor, DeviceSized) and getattr(index, "dtype", None) is torch.bool:
-        indexing.assign(_selected(tensor, sized.whole(index, 0), tensor.padded), value)
+        selected = _selected(tensor, sized.whole(index, 0), tensor.padded.clone())
+        indexing.assign(selected, value)
+        tensor.padded.copy_(selected.padded.view(tensor.padded.shape))
     elif isinstance(tensor, DeviceSized):
         if not all(map(indexing.is_basic, parts)):
             tensor.refuse(what="this index")
@@ -102,7 +117,7 @@ def put(tensor: Any, index: Any, value: Any) -> None:
             new.refuse(what="the gradient of this assignment")
         old = new.padded.clone()
         indexing.assign(new, value)
-        tensor[plain] = _padded_with_first(new, old)
+        tensor[plain] = new.filled_with_first(old)
 
 
 def index_select(tensor: Any, dim: int, index: Any) -> Any:
@@ -110,23 +125,35 @@ def index_select(tensor: Any, dim: int, index: Any) -> Any:
 
 
 def gather(input: Any, dim: int, index: Any) -> DeviceSized:
-    """From a plain tensor, by padded indices."""
-    if not isinstance(index, DeviceSized) or isinstance(input, DeviceSized):
-        input.refuse(what="`gather`")
+    if isinstance(input, DeviceSized):
+        return padded_rows.call(torch.gather, (input, dim, index), {}, input, "`gather`")
     if dim % index.ndim != index.axis:
         index.refuse(what="`gather` along another axis")
     return DeviceSized(input.gather(dim, index.filled(0)), index.axis, index.extent)
 
 
-def scatter(input: Any, dim: int, index: Any, src: Any) -> torch.Tensor:
-    """Into a copy of a plain tensor. The padding goes to one more place, which is cut off."""
-    first = next(each for each in (index, input, src) if isinstance(each, DeviceSized))
-    are_alike = isinstance(src, DeviceSized) and first is index and src.axis == index.axis
-    if isinstance(input, DeviceSized) or not are_alike or dim % index.ndim != index.axis:
-        first.refuse(what="this `scatter`")
-    size = input.shape[dim]
-    error = IndexError(f"an index is out of bounds for dimension {dim} with size {size}")
-    current().fail_if((index.filled(0) >= size).any(), error)
+def written(name: str, input: Any, dim: int, index: Any, src: Any, **options: Any) -> Any:
+    """`scatter` or its like. The padding goes to one more place, which is cut off."""
+    function = getattr(torch, name)
+    if isinstance(input, DeviceSized):
+        return padded_rows.call(function, (input, dim, index, src), options, input, f"`{name}`")
+    first = next(each for each in (index, src) if isinstance(each, DeviceSized))
+    axis, size = dim % input.ndim, input.shape[dim]
+    is_along = first is index and index.axis == (axis if name.startswith("scatter") else 0)
+    is_alike = src.axis == axis if isinstance(src, DeviceSized) else number.kind_of(src)
+    if not (is_along and is_alike and size):
+        first.refuse(what=f"this `{name}`")
+    if isinstance(src, DeviceSized):
+        src = src.laid_out(index.extent).filled(0)
+    error = Unforeseen(f"an index of `{name}` is negative or too large")
+    current().fail_if(((index.filled(0) >= size) | (index.filled(0) < 0)).any(), error)
     wider = torch.cat([input, input.narrow(dim, 0, 1)], dim)
-    wider = wider.scatter(dim, index.filled(size), src.laid_out(index.extent).padded)
-    return wider.narrow(dim, 0, size).clone()
+    return function(wider, dim, index.filled(size), src, **options).narrow(dim, 0, size).clone()
+
+
+def index_put(input: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
+    if accumulate:
+        leaves = trees.leaves((input, indices, values))
+        next(each for each in leaves if isinstance(each, DeviceSized)).refuse(what="this sum")
+    put(result := input.clone(), tuple(indices), values)
+    return result

@@ -17,7 +17,8 @@ def loss(function: Any, input: Any, target: Any, **options: Any) -> Any:
     is_by_class = "ignore_index" in options
     others = (v for k, v in options.items() if k in ("size_average", "reduce") or not is_by_class)
     is_plain = not any(isinstance(each, torch.Tensor | bool) for each in others)
-    if first.axis or not is_plain or (is_by_class and target.is_floating_point()):
+    has_rows = first.axis == 0 and min(input.ndim, target.ndim) > 0
+    if not has_rows or not is_plain or (is_by_class and target.is_floating_point()):
         first.refuse(what="this loss")
     input, target = (sized.whole(each, 0).laid_out(first.extent) for each in (input, target))
     reduction = options.get("reduction", "mean")

@@ -1,6 +1,7 @@
 """PyTorch's functions on padded tensors, such that no result depends on the padding."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +11,18 @@ import torch
 
 from .. import trees
 from ..state.heap import no_torch_function
-from . import buffers, indexing, number, padded_indexing, padded_layers, probes, scalars, sized
+from . import (
+    buffers,
+    indexing,
+    number,
+    padded_indexing,
+    padded_layers,
+    padded_order,
+    padded_rows,
+    probes,
+    scalars,
+    sized,
+)
 from .number import DeviceNumber
 from .sized import DeviceSized, Extent
 from .trace import Unforeseen, current
@@ -18,14 +30,16 @@ from .trace import Unforeseen, current
 _ELEMENTWISE = {*scalars.BINARY, "abs", "neg", "pos", "invert", "where", "isclose", "isfinite"}
 _ELEMENTWISE |= {"to", "float", "double", "half", "bfloat16", "int", "long", "bool", "clone", "cpu"}
 _ELEMENTWISE |= {"zeros_like", "ones_like", "full_like", "fill", "zero", "copy", "masked_fill"}
+_ELEMENTWISE |= {"type", "empty_like"}
 _VIEWS = {"transpose", "t", "permute", "movedim", "unsqueeze", "detach", "view", "reshape"}
 _VIEWS |= {"contiguous", "flatten"}
 _PRODUCTS = {"matmul", "rmatmul", "mm", "mv", "bmm", "dot", "inner", "outer", "einsum", "linear"}
 _LOSSES = {"cross_entropy", "nll_loss", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
 _LOSSES |= {"binary_cross_entropy", "binary_cross_entropy_with_logits"}
+_WRITING = ("scatter", "scatter_add", "index_add", "index_copy", "index_fill")
 _EXTREMES = {"max", "amax", "argmax", "min", "amin", "argmin"}
 _PADDING: dict[str, Any] = {
-    **dict.fromkeys(("sum", "nansum", "any", "count_nonzero", "cumsum", "embedding"), 0),
+    **dict.fromkeys(("sum", "nansum", "any", "count_nonzero", "cumsum"), 0),
     **dict.fromkeys(("prod", "all", "cumprod"), 1),
     **dict.fromkeys(("logsumexp", "softmax", "log_softmax"), -math.inf),
     **dict.fromkeys((*_PRODUCTS, "mean", "norm", "linalg_vector_norm", "linalg_norm"), 0),
@@ -40,15 +54,35 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     first = given[0]
     if name in _LOSSES and len(args) == 2:
         return padded_layers.loss(function, *args, **kwargs)
-    if name in _BY_HAND and not (is_in_place and name == "scatter"):
-        return _BY_HAND[name](*args, **kwargs)
+    if kwargs.get("out") is not None:
+        first.refuse(what="`out=`")
+    if name == "where" and len(args) == 1:
+        return padded_order.nonzero(*args, as_tuple=True)
+    if name in padded_rows.MAKERS:
+        return current().apply(function, (first.padded, *args[1:]), kwargs)
+    if name in _BY_HAND and (not is_in_place or name in (*_WRITING, "index_put", "masked_scatter")):
+        result = _by_hand(_BY_HAND[name], args, kwargs, first)
+        return args[0].copy_(result) if is_in_place else result
+    if kwargs.get("inplace") and args[0] is first:
+        return first.copy_(call(function, args, kwargs | {"inplace": False}))
     is_binary = name in ("max", "min") and any(map(_is_tensor, args[1:]))
-    if "out" not in kwargs and not (name == "where" and len(args) == 1):
-        if name in _ELEMENTWISE or is_binary or (name not in _EXTREMES and _is_pointwise(name)):
-            return _elementwise(function, args, kwargs, first, is_in_place)
-        if not is_in_place and (name in _VIEWS or name in _PADDING or name in _EXTREMES):
-            return _along(function, name, args, kwargs, first)
-    first.refuse(what=f"`{name}`")
+    if name in _ELEMENTWISE or is_binary or (name not in _EXTREMES and _is_pointwise(name)):
+        return _elementwise(function, args, kwargs, first, is_in_place)
+    # Without an axis, `cross` takes the first of size 3.
+    if is_in_place or (name == "cross" and len(args) + len(kwargs) < 3):
+        first.refuse(what=f"`{name}`")
+    has_numbers = any(isinstance(leaf, DeviceNumber) for leaf in trees.leaves((args, kwargs)))
+    if not has_numbers and (name in _VIEWS or name in _PADDING or name in _EXTREMES):
+        return _along(function, name, args, kwargs, first)
+    return padded_rows.call(function, args, kwargs, first, f"`{name}`")
+
+
+def _by_hand(function: Any, args: Any, kwargs: dict[str, Any], first: DeviceSized) -> Any:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        first.refuse(what="this form of the call")
+    return function(*args, **kwargs)
 
 
 def _is_tensor(value: Any) -> bool:
@@ -99,8 +133,6 @@ def _elementwise(function: Any, args: Any, kwargs: Any, first: DeviceSized, writ
 
 def _along(function: Any, name: str, args: Any, kwargs: Any, first: DeviceSized) -> Any:
     """A view, a reduction or a product."""
-    if any(isinstance(leaf, DeviceNumber) for leaf in trees.leaves((args, kwargs))):
-        first.refuse(what=f"`{name}` with such a number")
     made = probes.probed(function, args, kwargs, first)
     axis = probes.axis_in(made[0] if isinstance(made, tuple) else made, first)
     extent = first.extent
@@ -191,9 +223,10 @@ def _cat(tensors: Any, dim: int = 0) -> DeviceSized:
 
 
 def _pad(tensor: DeviceSized, pad: Any, mode: str = "constant", value: Any = None) -> Any:
-    """`F.pad` of the last axis, at its end."""
+    """`F.pad`. The padded axis gets any only if it is the last, and at its end."""
     if mode != "constant" or tensor.axis != tensor.ndim - 1 or len(pad) != 2 or pad[0] != 0:
-        tensor.refuse(what="this padding")
+        given = tensor, pad, mode, value
+        return padded_rows.call(torch.nn.functional.pad, given, {}, tensor, "this padding")
     length = tensor.extent.length + pad[1]
     size = max(number.bounds_of(length)[1], 1)
     if size == math.inf:
@@ -225,7 +258,9 @@ def _count(tensor: DeviceSized) -> Any:
     return tensor.extent.length * (tensor.padded.numel() // tensor.extent.size)
 
 
-def _squeeze(tensor: DeviceSized, dim: int | None = None) -> DeviceSized:
+def _squeeze(tensor: DeviceSized, dim: Any = None) -> DeviceSized:
+    if isinstance(dim, tuple | list):
+        return functools.reduce(_squeeze, sorted(d % tensor.ndim for d in dim)[::-1], tensor)
     if dim is None or dim % tensor.padded.dim() == tensor.axis:
         error = Unforeseen("`squeeze` takes away an axis whose size depends on the data")
         current().fail_if(number.tensor_of(tensor.extent.length == 1, torch.bool), error)
@@ -236,8 +271,25 @@ def _squeeze(tensor: DeviceSized, dim: int | None = None) -> DeviceSized:
     return _along(torch.squeeze, "view", (tensor, dim), {}, tensor)
 
 
-def _new(name: str) -> Callable[..., Any]:
-    return lambda tensor, *args, **kwargs: getattr(tensor.padded, name)(*args, **kwargs)
+def _stacked(axis: int, as_part: Callable[[Any], Any]) -> Callable[[Any], DeviceSized]:
+    """`vstack` or its like. `hstack` joins vectors along their one axis."""
+
+    def stack(tensors: Any) -> DeviceSized:
+        parts = [each if each.ndim > 1 else as_part(each) for each in tensors]
+        return _cat(parts, min(axis, parts[0].ndim - 1))
+
+    return stack
+
+
+def _distances(x1: Any, x2: Any, p: float = 2.0, compute_mode: Any = None) -> Any:
+    """Never by a product, whose error PyTorch accepts only for many rows."""
+    given = x1, x2, p, "donot_use_mm_for_euclid_dist"
+    first = x1 if isinstance(x1, DeviceSized) else x2
+    return padded_rows.call(torch.cdist, given, {}, first, "`cdist`")
+
+
+def _all(flags: Any) -> DeviceNumber:
+    return number.read(flags.all(), was_read=True)
 
 
 _BY_HAND: dict[str, Callable[..., Any]] = {
@@ -247,7 +299,20 @@ _BY_HAND: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("numel", "nelement"), _count),
     "pad": _pad,
     "gather": padded_indexing.gather,
-    "scatter": padded_indexing.scatter,
+    **{name: functools.partial(padded_indexing.written, name) for name in _WRITING},
+    "index_put": padded_indexing.index_put,
+    "masked_scatter": padded_order.masked_scatter,
+    "nonzero": padded_order.nonzero,
+    "sort": padded_order.sort,
+    "argsort": lambda *args, **kwargs: padded_order.sort(*args, **kwargs).indices,
+    "median": padded_order.median,
+    "flip": padded_order.flip,
+    "vstack": _stacked(0, lambda vector: vector[None]),
+    "hstack": _stacked(1, lambda vector: vector),
+    "column_stack": _stacked(1, lambda vector: vector[:, None]),
+    "cdist": _distances,
+    "type_as": lambda tensor, other: tensor.to(other.device, other.dtype),
+    "allclose": lambda *args, **kwargs: _all(torch.isclose(*args, **kwargs)),
     "scaled_dot_product_attention": padded_layers.attention,
     "layer_norm": padded_layers.normalized(torch.nn.functional.layer_norm),
     "rms_norm": padded_layers.normalized(torch.nn.functional.rms_norm),
@@ -256,19 +321,8 @@ _BY_HAND: dict[str, Callable[..., Any]] = {
     "std": lambda *args, **kwargs: _variance(*args, **kwargs).sqrt(),
     "size": _size,
     "squeeze": _squeeze,
-    **{name: _new(name) for name in ("new_zeros", "new_ones", "new_full", "new_tensor")},
+    "new_tensor": lambda tensor, *args, **kwargs: tensor.padded.new_tensor(*args, **kwargs),
 }
-
-
-def nonzero(input: torch.Tensor, *, as_tuple: bool = False) -> Any:
-    extent, ranges = (
-        indexing.extent_of(input != 0),
-        (sized.counting(n).to(input.device) for n in input.shape),
-    )
-    columns = [each.flatten().clone() for each in torch.meshgrid(*ranges, indexing="ij")]
-    if as_tuple:
-        return tuple(DeviceSized(column, 0, extent) for column in columns)
-    return DeviceSized(torch.stack(columns, 1), 0, extent)
 
 
 def masked_select(input: torch.Tensor, mask: torch.Tensor) -> Any:

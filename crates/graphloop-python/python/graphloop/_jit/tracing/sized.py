@@ -93,6 +93,8 @@ class DeviceSized(Symbolic):
     def __getattr__(self, name: str) -> Any:
         if name in _AS_PADDED:
             return getattr(self.padded, name)
+        if name in ("data", "real"):
+            return DeviceSized(getattr(self.padded, name), self.axis, self.extent)
         if name in ("T", "mT") and (name == "mT" or self.padded.dim() == 2):
             return self.transpose(-1, -2)
         if name.startswith("__") or not callable(method := getattr(torch.Tensor, name, None)):
@@ -117,6 +119,25 @@ class DeviceSized(Symbolic):
         """With this value as its padding."""
         return self.padded.masked_fill(~self.valid(), value)
 
+    def filled_with_first(self, otherwise: Any) -> torch.Tensor:
+        """With its first element as its padding, which any function takes that takes them all."""
+        place = self.extent.places(counting(1)).to(self.device)
+        has_any = number.tensor_of(self.extent.length > 0, torch.bool).to(self.device)
+        if not isinstance(otherwise, torch.Tensor):
+            otherwise = self.padded.new_full((), otherwise)
+        first = self.padded.detach().index_select(self.axis, place)
+        return torch.where(self.valid(), self.padded, torch.where(has_any, first, otherwise))
+
+    def reversed(self) -> DeviceSized:
+        extent = Extent(self.extent.size, self.extent.length)
+        ranks = number.tensor_of(extent.length - 1, torch.int64) - counting(extent.size)
+        return self.picked(ranks, extent)
+
+    def picked(self, ranks: torch.Tensor, extent: Extent) -> DeviceSized:
+        """Its elements of these ranks, at the places of an extent."""
+        places = self.extent.places(ranks).to(self.padded.device)
+        return DeviceSized(self.padded.index_select(self.axis, places), self.axis, extent)
+
     def laid_out(self, extent: Extent) -> DeviceSized:
         """With its elements at the places of another extent, which must be as long."""
         if self.extent.is_like(extent):
@@ -125,18 +146,15 @@ class DeviceSized(Symbolic):
         if differs is not False:
             error = Unforeseen("two sizes that depend on data are not the same")
             current().fail_if(number.tensor_of(differs, torch.bool), error)
-        return self._moved(extent)
-
-    def _moved(self, extent: Extent) -> DeviceSized:
-        places = self.extent.places(extent.ranks()).to(self.padded.device)
-        return DeviceSized(self.padded.index_select(self.axis, places), self.axis, extent)
+        return self.picked(extent.ranks(), extent)
 
     def packed(self, size: int | None = None) -> DeviceSized:
         """With its elements first, in so many places."""
         extent = self.extent
         if extent.is_prefix and size in (None, extent.size):
             return self
-        return self._moved(Extent(size or extent.size, extent.length))
+        extent = Extent(size or extent.size, extent.length)
+        return self.picked(extent.ranks(), extent)
 
     def overwrite(self, new: torch.Tensor) -> None:
         """Gives the elements what a tensor of the padded shape has there."""

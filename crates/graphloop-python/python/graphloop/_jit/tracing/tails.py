@@ -239,6 +239,13 @@ def extended(tail: DeviceTail, items: list[Any]) -> DeviceTail:
     )
 
 
+def led_by(tail: DeviceTail, item: Any) -> DeviceTail:
+    longer = extended(tail, [item]).columns
+    extent, places = longer[0].extent, sized.counting(longer[0].extent.size)
+    ranks = torch.where(places == 0, number.tensor_of(tail.length, torch.int64), places - 1)
+    return DeviceTail(tail.layout, [column.picked(ranks, extent) for column in longer])
+
+
 def shifted(tail: DeviceTail, item: Any) -> DeviceTail:
     """With one more item, for which the first gives way if the columns are full."""
     size = tail.columns[0].extent.size

@@ -99,6 +99,8 @@ class Frame:
     """Its own variables."""
     held: list[Any]
     """Objects that it can reach, and that its caller may hold too."""
+    code: types.CodeType | None = None
+    has_forked: bool = False
     targets: dict[str, list[Target]] = field(
         default_factory=lambda: {"return": [Target()], "break": [], "continue": [], "end": []}
     )
@@ -148,6 +150,10 @@ class Trace:
         """The most passes of each open loop of the device's."""
         self.given_up: collections.Counter[tuple[Line, int]] = collections.Counter()
         """How often in a row each loop, at each depth of calls, has been refused."""
+        self.recursive: list[traced.If] = []
+        """The branches of calls that a function has made of itself, after a tensor's test."""
+        self.settles_after = 0
+        """After how many passes a test of a counter, as in `min(k, 5)`, would go one way."""
         self.traced_passes = 0
         self.attempts = 0
         """How often a loop of this nest has been tried on the device."""
@@ -289,7 +295,7 @@ class Trace:
             return refusal.refusal(f"this {cause}", remedy, line)
         if isinstance(error, NeverReturns):
             return refusal.refusal("every path raises an exception", "Mend its input.", line)
-        if isinstance(error, RecursionError) and self.deepest > 8:
+        if isinstance(error, RecursionError) and (self.deepest > 8 or self.recursive):
             cause = (
                 "loops and branches nest too deep, or a tensor decides how deep a recursion goes"
             )
@@ -307,7 +313,7 @@ class Trace:
 
     def checkpoint(self) -> Checkpoint:
         lists: list[list[Any]] = [self.tracer.block, self.heap.frozen, refusal.fatal]
-        lists += [self.messages, self.failures, self.maybe_copies, self.prologue]
+        lists += [self.messages, self.failures, self.maybe_copies, self.prologue, self.recursive]
         lists += [target.edges for target in self.frames[-1].open_targets()]
         lengths = [(each, len(each)) for each in lists]
         return Checkpoint(self.heap.save(self.roots()), lengths, self.irreversible)

@@ -17,7 +17,7 @@ from .traced import Op, Value, aten
 
 _dispatch_mode = Private("torch.utils._python_dispatch:TorchDispatchMode")
 _has_kernel = Private("torch._C:_dispatch_has_kernel_for_dispatch_key")
-_DispatchMode: Any = _dispatch_mode.get()
+DispatchMode: Any = _dispatch_mode.get()
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 _RESHAPES = ("squeeze_", "unsqueeze_", "t_", "transpose_")
@@ -55,7 +55,7 @@ def _on_meta(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
 
 
-class Tracer(_DispatchMode):
+class Tracer(DispatchMode):
     """Appends to `block`. The traced code holds real tensors and fake ones, and may mix them."""
 
     def __init__(self, device: torch.device, trace: Any) -> None:
