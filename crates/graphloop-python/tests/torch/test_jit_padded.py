@@ -104,6 +104,35 @@ def test_no_rows_give_what_eager_gives(results):
     check(function, *inputs("cpu", (0, 2)), tolerance=CLOSE, compile=False, strict=False)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "call",
+    [
+        "x.new_ones(k)",
+        "torch.arange(k, device=x.device)",
+        "torch.arange(k, 3, device=x.device)",
+        "x.narrow(0, k, 2)",
+        "x.narrow(0, k, k)",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::graphloop.CaptureWarning")
+def test_a_size_out_of_range_raises_as_in_eager(call, device):
+    function = define(
+        f"import torch\ndef main(x, n):\n    k = max(min(int(n), 9), -9)\n    return {call}\n"
+    )
+    x = torch.arange(4.0, device=device)
+    jitted = check(function, (x, x[2].long()), (x, x[1].long()))
+    for k in (-5, 3, 5, -1, 0):
+        n = torch.tensor(k, device=device)
+        try:
+            want = function(x, n)
+        except (IndexError, RuntimeError) as error:
+            with pytest.raises(type(error)):
+                gl.jit(function)(x, n)
+        else:
+            assert_same(jitted(x, n), want)
+
+
 STEPS = [
     "y = y.sort(0).values",
     "y = y.sort(1).values",

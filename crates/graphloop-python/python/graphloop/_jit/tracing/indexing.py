@@ -63,7 +63,10 @@ def roll(input: torch.Tensor, shifts: Any, dims: Any = None) -> torch.Tensor:
 def narrow(input: torch.Tensor, dim: int, start: Any, length: Any) -> Any:
     size = input.shape[dim]
     start = from_start(start, size)
-    is_outside = number.tensor_of((start < 0) | (length < 0) | (start + length > size), torch.bool)
+    if number.bounds_of(start)[0] < 0 or number.bounds_of(start)[1] > size:
+        is_far = number.tensor_of(((start < 0) | (start > size)) & (length >= 0), torch.bool)
+        current().fail_if(is_far, IndexError(f"start out of range [{-size}, {size}]"))
+    is_outside = number.tensor_of((length < 0) | (start + length > size), torch.bool)
     current().fail_if(is_outside, RuntimeError(f"start + length exceeds dimension size ({size})"))
     start = number.within(start, 0, size - number.bounds_of(length)[0])
     return get(input, (*[ALL] * (dim % input.dim()), slice(start, start + length)))

@@ -338,6 +338,9 @@ def arange(*ends: Any, **options: Any) -> Any:
     size = number.bounds_of(stop - start)[1] if count is None else count
     if not 0 < size < math.inf:
         number.refuse_number("`arange` without a limit")
+    if count is None and number.bounds_of(stop - start)[0] < 0:
+        error = RuntimeError("upper bound and lower bound inconsistent with step sign")
+        current().fail_if(number.tensor_of(stop < start, torch.bool), error)
     values = sized.counting(int(size)) + number.tensor_of(start, torch.int64)
     values = values.to(device, options.get("dtype") or torch.int64)
     return (
