@@ -63,7 +63,8 @@ def roll(input: torch.Tensor, shifts: Any, dims: Any = None) -> torch.Tensor:
 def narrow(input: torch.Tensor, dim: int, start: Any, length: Any) -> Any:
     size = input.shape[dim]
     start = from_start(start, size)
-    if number.bounds_of(start)[0] < 0 or number.bounds_of(start)[1] > size:
+    least, most = number.bounds_of(start)
+    if least < 0 or most > size:
         is_far = number.tensor_of(((start < 0) | (start > size)) & (length >= 0), torch.bool)
         current().fail_if(is_far, IndexError(f"start out of range [{-size}, {size}]"))
     is_outside = number.tensor_of((length < 0) | (start + length > size), torch.bool)

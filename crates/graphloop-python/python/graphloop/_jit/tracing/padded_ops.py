@@ -335,18 +335,15 @@ def arange(*ends: Any, **options: Any) -> Any:
         number.refuse_number("`arange` with a step or a float")
     start, stop = (0, *ends)[-2:]
     count, device = number.difference(stop, start), torch.device(options.get("device") or "cpu")
-    size = number.bounds_of(stop - start)[1] if count is None else count
+    length: Any = stop - start if count is None else count
+    least, size = number.bounds_of(length)
     if not 0 < size < math.inf:
         number.refuse_number("`arange` without a limit")
-    if count is None and number.bounds_of(stop - start)[0] < 0:
+    if least < 0:
         error = RuntimeError("upper bound and lower bound inconsistent with step sign")
-        current().fail_if(number.tensor_of(stop < start, torch.bool), error)
+        current().fail_if(length.tensor < 0, error)
     values = sized.counting(int(size)) + number.tensor_of(start, torch.int64)
     values = values.to(device, options.get("dtype") or torch.int64)
-    return (
-        values
-        if count
-        else indexing.sliced(
-            sized.whole(values, 0), slice(indexing.clamped(stop - start, 0, int(size)))
-        )
-    )
+    if count:
+        return values
+    return indexing.sliced(sized.whole(values, 0), slice(indexing.clamped(length, 0, int(size))))
