@@ -5,7 +5,7 @@ use graphloop::{Graph, Loop, Lowering, Result, Stream, Update, internal};
 use crate::blocker::Blocker;
 use crate::random::MOST_TUNING_LAUNCHES;
 use crate::scene::{Scene, lowerings};
-use crate::support::{Form, Outcome, Rig, need, tests};
+use crate::support::{Form, Outcome, Rig, eventually, need, tests};
 
 tests! {
     EachTarget:
@@ -77,10 +77,9 @@ fn tuning_frees_the_plans_that_lost(rig: &Rig) -> Outcome {
     launch(&it, &graph, MID_RACE, 1)?;
     assert!(faults.live().executables > untuned.executables, "no other plan was built");
     settle(&it, &graph, 1)?;
-    // Another thread frees them. If it never does, the test is ended as hung.
-    while (faults.live().executables, faults.live().events) != (1, untuned.events) {
-        std::thread::sleep(std::time::Duration::from_millis(1));
-    }
+    // Another thread frees them. The winner has an event of its own if it switches nodes.
+    let events = untuned.events + usize::from(lowerings(&graph).contains(&Lowering::Switched));
+    eventually(|| faults.live().executables == 1 && faults.live().events <= events);
     drop(graph);
     Ok(faults.check_released(before)?)
 }

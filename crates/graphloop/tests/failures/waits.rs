@@ -15,7 +15,7 @@ use graphloop::{
 
 use crate::expect::{count, harmless, need_distinct_target, refused};
 use crate::heap;
-use crate::support::{Outcome, Rig, kernels, need, tests};
+use crate::support::{Outcome, Rig, eventually, kernels, need, tests};
 
 tests! {
     EachLowering:
@@ -79,13 +79,6 @@ fn need_device_loops(rig: &Rig) -> Outcome {
 
 fn await_launch(rig: &Rig) {
     eventually(|| internal::if_idle(&rig.device, || ()).is_none());
-}
-
-/// If it never holds, the test is ended as hung.
-fn eventually(holds: impl Fn() -> bool) {
-    while !holds() {
-        std::thread::sleep(Duration::from_millis(1));
-    }
 }
 
 /// Counts `x` from 0 up to `to`.

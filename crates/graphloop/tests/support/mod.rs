@@ -13,7 +13,7 @@ mod warnings;
 
 pub use foreign::Foreign;
 pub use kernels::{Decide, Form, Kernels};
-pub use rig::{Outcome, Problem, Rig, need};
+pub use rig::{Outcome, Problem, Rig, eventually, need};
 pub(crate) use targets::tests;
 pub use targets::{Scope, Test, main, main_with};
 pub use warnings::warnings_of;

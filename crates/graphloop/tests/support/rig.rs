@@ -94,3 +94,10 @@ impl Rig {
         run.wait()
     }
 }
+
+/// Waits for another thread to bring something about. If it never does, the test is ended as hung.
+pub fn eventually(holds: impl Fn() -> bool) {
+    while !holds() {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
