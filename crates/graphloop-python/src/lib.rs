@@ -29,6 +29,7 @@ mod relay;
 mod results;
 mod signals;
 mod stream;
+mod threads;
 mod warning;
 mod warp_library;
 mod workspaces;
@@ -68,6 +69,7 @@ mod _native {
         results::{BranchReport, Diagram, LoopReport, Plan, PlanEntry, Report},
         signals::Uninterrupted,
         stream::{Stream, cpu_stream, gpu_stream, has_gpu, import_stream},
+        threads::trace_other_threads,
         warp_library::WarpMemory,
         workspaces::Workspaces,
     };

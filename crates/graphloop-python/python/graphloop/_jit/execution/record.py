@@ -19,7 +19,7 @@ from ..frontend import finalizers, sinks
 from ..frontend.control_flow import callee
 from ..passes import Pass
 from ..refusal import Line, refuse
-from ..state import bystanders, observe, settings
+from ..state import bystanders, observe, settings, threads
 from ..state.heap import Abandon, Heap, Restart
 from ..state.numbers import Numbers, Varying
 from ..tracing import compare, number, traced
@@ -57,6 +57,8 @@ class Program:
     """CPU tensors, the copy of each on the GPU, and whether the program writes that."""
     questions: list[settings.Question]
     """The settings that have chosen its kernels."""
+    locks: list[Any]
+    """Those that the function acquires, in their order."""
     line: Line
 
 
@@ -109,24 +111,26 @@ def record(
     gradient_failure: Exception | None = None
     by_lanes, failed_maps, first_follows = set[Line](), set[Line](), follows
     while True:
-        traces, numbers = [], Numbers(varying, device, number.given)
+        traces: list[Trace] = []
+        numbers = Numbers(varying, device, number.given)
         try:
-            for checks_loops in (True, False):
-                heap = Heap(root, numbers)
-                trace = Trace(heap, device, is_exact=not is_compiled)
-                trace.rolls_ranges, trace.checks_loops = rolled_failure is None, checks_loops
-                trace.room, heaps[:] = room, [heap]
-                trace.is_lane, trace.leaves_arms = is_lane, arm_failure is not None
-                trace.by_lanes, trace.failed_maps = by_lanes, failed_maps
-                trace.autograd.is_following = follows
-                trace.decide = assumptions.decide
-                traces.append(trace)
-                with heap.in_use() as args:
-                    results = _run(trace, lambda: callee(function)(*args, **kwargs), line)
-                check(trace)
-                fingerprint = [*compare.fingerprint(trace.program), (line, results.fingerprint)]
-                if checks_loops:
-                    first = fingerprint
+            with _alone(traces):
+                for checks_loops in (True, False):
+                    heap = Heap(root, numbers)
+                    trace = Trace(heap, device, is_exact=not is_compiled)
+                    trace.rolls_ranges, trace.checks_loops = rolled_failure is None, checks_loops
+                    trace.room, heaps[:] = room, [heap]
+                    trace.is_lane, trace.leaves_arms = is_lane, arm_failure is not None
+                    trace.by_lanes, trace.failed_maps = by_lanes, failed_maps
+                    trace.autograd.is_following = follows
+                    trace.decide = assumptions.decide
+                    traces.append(trace)
+                    with heap.in_use() as args:
+                        results = _run(trace, lambda: callee(function)(*args, **kwargs), line)
+                    check(trace)
+                    fingerprint = [*compare.fingerprint(trace.program), (line, results.fingerprint)]
+                    if checks_loops:
+                        first = fingerprint
             compare.require_same(first, fingerprint, "call", line)
             trace.autograd.may_do_without = True
             return _lower(trace, results, line, is_compiled, fuse)
@@ -157,6 +161,13 @@ def record(
                 raise gradient_failure or rolled_failure or error from error.__cause__
         finally:
             refusal.fatal.clear()
+
+
+def _alone(traces: list[Trace]) -> contextlib.AbstractContextManager[None]:
+    return threads.held_back(
+        lambda module: any(trace.heap.concerns(module) for trace in traces),
+        lambda: [len(trace.tracer.block) for trace in traces],
+    )
 
 
 @contextlib.contextmanager
@@ -220,7 +231,7 @@ def _run(trace: Trace, work: Any, line: Line) -> Results:
             trace.heap.save([])
         if restore_settings():
             refuse(*SETTINGS, line)
-        if trace.heap.locks:
+        if any(trace.heap.locks.values()):
             refuse("the function keeps a lock after it returns", "Acquire it outside.", line)
         results = Results(trace, trace.heap.index, returned, trace.returned_at or line)
         if refusal.fatal:
@@ -230,8 +241,6 @@ def _run(trace: Trace, work: Any, line: Line) -> Results:
         if isinstance(error, Exception):
             explained = refusal.fatal[0] if refusal.fatal else trace.explain(error)
         restore_settings()
-        for each in trace.heap.locks:
-            each.release()
         with contextlib.suppress(CaptureError):
             trace.heap.restore({})
         if explained is error:
@@ -264,5 +273,6 @@ def _lower(trace: Trace, results: Results, line: Line, is_compiled: bool, fuse: 
             (t, v.outside, compiled.inputs.is_written(v.outside)) for t, v in tracer.host.mirrors
         ],
         questions=settings.of_program(operators, tracer.device),
+        locks=[*trace.heap.locks],
         line=line,
     )

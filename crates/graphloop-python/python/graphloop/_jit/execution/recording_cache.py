@@ -36,6 +36,8 @@ USES_TO_REPAY = 64
 """So many launches of a region make up for one of its recordings."""
 REFUSAL_COST = 4
 """A trace that is refused counts as so many recordings that were never used again."""
+LOCK_SECONDS = 1.0
+"""How long a call waits for a lock. Then Python makes it, and waits as the function says."""
 
 Found: TypeAlias = tuple[Recording, list[Any]]
 """A recording that serves a call, and the call's objects."""
@@ -111,12 +113,17 @@ class Recordings:
                 return recording, objects
         return None
 
-    def call(self, root: Root) -> Any:
-        """Makes a call on the device, and gives its result, or a `Refusal` if Python must."""
+    def call(self, root: Root, held: tuple[Any, ...] = ()) -> Any:
+        """Makes a call on the device, and gives its result, or a `Refusal` if Python must.
+
+        The caller has `lock`. Of the program's own locks, the call has taken those in `held`.
+        """
         while True:
             if isinstance(found := self.find(root) or self.make(root), Refusal):
                 return found
             self.latest = recording = found[0]
+            if (locks := recording.program.locks) and not {*locks} <= {*held}:
+                return self._call_with(root, held, next(it for it in locks if it not in held))
             try:
                 result = recording.run_for(found[1])
             except Undone as undone:
@@ -126,6 +133,21 @@ class Recordings:
                 if self._setbacks:
                     self._setbacks.pop(recording, None)
                 return result
+
+    def _call_with(self, root: Root, held: tuple[Any, ...], lock: Any) -> Any:
+        """What the function reads is checked again, since the lock may protect it."""
+        # Its holder may be about to call the function too.
+        self.lock.release()
+        try:
+            is_held = lock.acquire(timeout=LOCK_SECONDS)
+        finally:
+            self.lock.acquire()
+        if not is_held:
+            return Refusal(self._line)
+        try:
+            return self.call(root, (*held, lock))
+        finally:
+            lock.release()
 
     def _after_undoing(
         self, root: Root, recording: Recording, error: BaseException, line: Line

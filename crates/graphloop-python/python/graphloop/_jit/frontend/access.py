@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..refusal import refuse
+from ..state import opaque
 from ..tracing import branches, choice, indexing, lists, number, text
 from ..tracing.choice import UNSET, DeviceChoice
 from ..tracing.number import DeviceNumber
@@ -58,7 +59,9 @@ def method(owner: Any, name: str) -> Any:
     """A special method, rewritten, if it is written in Python and may test a tensor."""
     if isinstance(owner, torch.Tensor | Symbolic):
         return None
-    twin = _twin(in_class(type(owner), name))
+    if (found := in_class(type(owner), name)) and name != "__getattribute__" and Trace.active:
+        opaque.check_use(Trace.active.heap, [owner])
+    twin = _twin(found)
     return twin and types.MethodType(twin, owner)
 
 
@@ -93,13 +96,22 @@ def attribute(owner: Any, name: str) -> Any:
             if not (fallback := in_class(type(owner), "__getattr__")):
                 raise
             return fallback(owner, name)
-    return present(getattr(owner, name), lambda: getattr(owner, name))
+    return looked_up(owner, name)
+
+
+def looked_up(owner: Any, name: str, *default: Any) -> Any:
+    """`getattr`, by the class's own means."""
+    found = getattr(owner, name, *default)
+    found = opaque.read(Trace.active.heap, owner, name, found) if Trace.active else found
+    return present(found, lambda: getattr(owner, name, *default))
 
 
 def assign(owner: Any, name: str, value: Any) -> None:
     """`setattr`. A library's class or module is state too, once the trace changes it."""
     if isinstance(owner, type | types.ModuleType) and Trace.active and type(name) is str:
         Trace.active.heap.add_name(owner, name)
+    elif Trace.active:
+        opaque.check_write(Trace.active.heap, owner, name)
     setattr(owner, name, value)
 
 
@@ -138,6 +150,8 @@ class Fields:
             and choice.may_be_unset(getattr(owner, "__dict__", {}).get(name))
         ):
             attribute(owner, name)
+        if Trace.active:
+            opaque.check_write(Trace.active.heap, owner, name)
         delattr(owner, name)
 
 

@@ -16,7 +16,7 @@ import torch.distributed
 
 from .. import trees
 from ..refusal import here, refuse
-from ..state import outside
+from ..state import opaque, outside
 from ..state.namespaces import OBSERVERS
 from ..tracing import text
 from ..tracing.trace import current
@@ -27,6 +27,7 @@ _RESIZING = ("append", "extend", "insert", "pop", "add")
 _HOOKING = ("register_hook", "register_post_accumulate_grad_hook")
 _SLOTS = (types.WrapperDescriptorType, types.MethodWrapperType)
 _WARN = warnings.warn
+_FILTERING = (warnings.filterwarnings, warnings.simplefilter)
 _BY_TEXT = (eval, exec, globals)
 _ASKED = {"torch", *sys.stdlib_module_names} - {"builtins"}
 _COLLECTIVES = (
@@ -48,10 +49,15 @@ def stand_in_for(function: Any) -> Any:
         refuse(*outside.DRAW)
     if name in OBSERVERS and isinstance(function, _SLOTS):
         return functools.partial(outside.use_attribute, current().heap, function)
-    if name in ("acquire", "release") and module == "_thread":
+    if name in outside.LOCKING and module == "_thread":
         return functools.partial(outside.use_lock, current().heap, function)
     if function is _WARN:
         return reporting.warn
+    if function in _FILTERING:
+        # The trace sets the filter for good, so a call that finds it gone must record again.
+        current().heap.questions[_filters, ()] = None
+    if outside.is_current(name, module) and outside.is_users_doing():
+        return functools.partial(_asked_again, function)
     if function is gc.collect:
         # It would run the finalizers of other objects as a part of the trace.
         return lambda generation=2: 0
@@ -106,12 +112,21 @@ def _for_outside(function: Any, name: str, module: str) -> Any:
     return functools.partial(outside.ask, heap, function)
 
 
+def _filters() -> tuple[Any, ...]:
+    return tuple(warnings.filters)
+
+
+def _asked_again(function: Any, *args: Any) -> Any:
+    return current().heap.add_answer(lambda given: function(*given), [*args])
+
+
 def _extension(function: Any, *args: Any, **kwargs: Any) -> Any:
     if any(map(text.is_unknown, trees.leaves((args, kwargs)))):
         refuse(
             f"`{function.__name__}` is compiled code, whose work gl.jit cannot see",
             "Wrap it with `torch.library.custom_op`.",
         )
+    opaque.check_use(current().heap, (*args, *kwargs.values()))
     return function(*args, **kwargs)
 
 

@@ -14,7 +14,7 @@ import torch.distributed
 
 from .. import trees
 from ..refusal import here, refuse
-from ..state import batches, caches, classes, outside
+from ..state import batches, caches, classes, opaque, outside
 from ..tracing import branches, functions, lanes, lists, padded_rows, text, traced
 from ..tracing.choice import DeviceChoice
 from ..tracing.symbolic import Symbolic
@@ -36,6 +36,7 @@ from . import (
 _WRITTEN_IN_PYTHON = (types.FunctionType, functools.partialmethod)
 _CACHED = type(functools.cache(len))
 _BY_FRAME = {*map(id, (locals, vars, dir, super, sys._getframe, inspect.currentframe))}
+_BY_IDENTITY = {id(id), id(callable)}
 _CALLING = {*map(id, (map, filter, functools.reduce))}
 """Their first argument is a function that they call."""
 FOR_DYNAMO = ("torch._compile", "torch._dynamo.eval_frame")
@@ -78,6 +79,7 @@ def callee(function: Any) -> Any:
         return functools.partial(_opaque, _with_rewritten_steps(function.__self__).apply)
     if special := effects.stand_in_for(function):
         return special
+    opaque.check_call(current().heap, function)
     if kind.__name__ == "ScriptFunction" and (plain := _unscripted(function)):
         return plain
     if kind is types.FunctionType and function.__code__ is batches.MAPPED:
@@ -199,6 +201,8 @@ def _opaque(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             owner, name, *(map(access.whole, args) if name == "extend" else args)
         )
     only_holds = _only_holds(function, owner)
+    if not only_holds and id(function) not in _BY_IDENTITY:
+        opaque.check_use(current().heap, given)
     is_torch = inspect.isbuiltin(function) and getattr(torch, name, None) is function
     if is_torch and args and tail_of(args[0]):
         return current().apply(function, args, kwargs)

@@ -125,13 +125,12 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 
 def _getattr(owner: Any, name: str, *default: Any) -> Any:
+    outside.look_up(current().heap, lambda *_: None, owner, name)
     if not default or isinstance(owner, DeviceChoice):
-        outside.look_up(current().heap, lambda *_: None, owner, name)
         return branches.split_call(
             _getattr if default else access.attribute, (owner, name, *default), {}
         )
-    found = outside.look_up(current().heap, getattr, owner, name, *default)
-    return access.present(found, lambda: getattr(owner, name, *default))
+    return access.looked_up(owner, name, *default)
 
 
 @_for_each_option

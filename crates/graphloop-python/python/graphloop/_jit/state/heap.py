@@ -48,8 +48,8 @@ class Heap:
         """The line that last called a method of each container."""
         self.questions: dict[Question, None] = {}
         """The calls into libraries on whose answers the trace has relied."""
-        self.locks: list[Any] = []
-        """Those that the trace has acquired, and not yet released."""
+        self.locks: dict[Any, int] = {}
+        """Those that the function acquires, and how often it holds each at this point."""
         self.saves = 0
         self._written: dict[int, dict[str, None]] = {}
         """For each old object, the attributes that have been set on any path."""
@@ -87,6 +87,10 @@ class Heap:
         """Whether this is another thread than the one that began the trace."""
         return threading.get_ident() != self._thread
 
+    def concerns(self, module: str) -> bool:
+        """Whether the trace has run code of this module's package, or met an object of it."""
+        return module.partition(".")[0] in self._reads.packages
+
     def is_old(self, value: Any) -> bool:
         """Whether an object was there before the call."""
         return id(value) in self._reads.seen
@@ -119,6 +123,7 @@ class Heap:
         if not self._is_reading and (code, id(space)) not in self._ran:
             self._ran.add((code, id(space)))
             with self._reading() as reads:
+                reads.add_package(space.get("__name__"))
                 reads.namespaces.add_code(code, space, is_library=is_library)
         return not self._is_reading
 
@@ -201,16 +206,19 @@ class Heap:
             now = [(key, place, place.read(), was) for key, (place, was) in [*self.old.items()]]
             return {k: (p, new) for k, p, new, was in now if not atoms.same_contents(new, was)}
 
-    def effects(self) -> list[tuple[Place, Contents]]:
-        """What each call must write. Of an object that is read by name, the rest stays as it is."""
-        found = []
+    def effects(self) -> list[tuple[Place, Contents | None, Contents]]:
+        """The places that each call must write, with what they held and what they are to hold.
+
+        Of an object that is read by name, each attribute is a place, whose past does not matter.
+        """
+        found: list[tuple[Place, Contents | None, Contents]] = []
         for key, (place, now) in self.changes().items():
             if key in self._reads.unread:
                 for name in self._differing(key, now):
                     member = Place(places.Member(name), place.owner)
-                    found.append((member, {name: now[name]} if name in now else {}))
+                    found.append((member, None, {name: now[name]} if name in now else {}))
             else:
-                found.append((place, now))
+                found.append((place, self.old[key][1], now))
         for key in [*self._reads.unread]:
             self._rely_on(key, self.old[key][0].read())
         return found

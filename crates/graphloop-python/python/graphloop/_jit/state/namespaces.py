@@ -16,6 +16,7 @@ from .places import Named, Place
 
 OBSERVERS = ("__getattribute__", "__setattr__", "__delattr__")
 """The methods that a trace replaces, to see an object's attributes being used."""
+_SETTINGS = ("argv", "path")
 _WHOLESALE = {"vars", "dir", "__dict__", "attrgetter"}
 
 
@@ -102,7 +103,9 @@ class Namespaces:
     def _fix(self, held: dict[str, Any], name: str, owner: Any = None) -> None:
         """Adds a name of a library's. What the user has put there is looked into."""
         value = held.get(name)
-        is_setting = isinstance(value, list | dict) and (name == "argv" or name.endswith("_hooks"))
+        is_setting = isinstance(value, list | dict) and (
+            name in _SETTINGS or name.endswith("_hooks")
+        )
         if name not in OBSERVERS and (is_setting or classes.is_users_function(value)):
             self._add_place(Place(Named(name), held if owner is None else owner))
             return

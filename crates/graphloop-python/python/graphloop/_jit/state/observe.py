@@ -24,7 +24,7 @@ _WHOLE = {"__dict__", "__reduce__", "__reduce_ex__", "__getstate__"}
 """Attributes through which all the others can be read."""
 _IN_A_MODULE = ("_parameters", "_buffers", "_modules")
 _GENERATORS = (("random", "getstate", "setstate"), ("numpy.random", "get_state", "set_state"))
-_TOOL = 4
+TOOL = 4
 """The number under which `sys.monitoring` knows us. Python gives it no meaning."""
 
 IsTracing = Callable[[], bool]
@@ -97,16 +97,24 @@ def _code(heap: Heap, is_tracing: IsTracing, check: Check, until: ExitStack) -> 
         until.callback(sys.settrace, earlier)
         sys.settrace(on_call)
     else:
-        monitoring, event = sys.monitoring, sys.monitoring.events.PY_START
-        monitoring.use_tool_id(_TOOL, "graphloop")
-        until.callback(monitoring.free_tool_id, _TOOL)
-        until.callback(monitoring.register_callback, _TOOL, event, None)
-        until.callback(monitoring.set_events, _TOOL, 0)
-        monitoring.register_callback(
-            _TOOL, event, lambda *_: monitoring.DISABLE if start(sys._getframe(1)) else None
-        )
-        monitoring.restart_events()
-        monitoring.set_events(_TOOL, event)
+
+        def on_start(*_: Any) -> Any:
+            return sys.monitoring.DISABLE if start(sys._getframe(1)) else None
+
+        monitor(TOOL, [sys.monitoring.events.PY_START], on_start, until)
+
+
+def monitor(tool: int, events: list[int], callback: Any, until: ExitStack) -> None:
+    """Has Python 3.12 or later report these events of all code, until the stack is closed."""
+    monitoring = vars(sys)["monitoring"]
+    monitoring.use_tool_id(tool, "graphloop")
+    until.callback(monitoring.free_tool_id, tool)
+    for event in events:
+        until.callback(monitoring.register_callback, tool, event, None)
+        monitoring.register_callback(tool, event, callback)
+    until.callback(monitoring.set_events, tool, 0)
+    monitoring.restart_events()
+    monitoring.set_events(tool, sum(events))
 
 
 @functools.cache

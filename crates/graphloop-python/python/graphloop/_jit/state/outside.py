@@ -1,5 +1,6 @@
 """What a function learns from beyond the objects that a walk finds: it is watched, or refused."""
 
+import _thread
 import pathlib
 import sys
 import traceback
@@ -19,7 +20,19 @@ _CHANGING = {
     "atexit",
     *("cupy", "cupyx", "warp"),
 }
+LOCKING = ("acquire", "release", "__enter__", "__exit__")
 _STATUS = ("is_set", "is_alive", "done", "poll", "wait", "result", "get", "get_nowait", "recv")
+_SIGNALS = (
+    "set",
+    "clear",
+    "notify",
+    "notify_all",
+    "wait_for",
+    "submit",
+    "put",
+    "put_nowait",
+    "send",
+)
 _FILES = ("load", "loadtxt", "genfromtxt", "fromfile", "save", "savez", "savetxt")
 _TRANSFERS = ("write", "writelines", "read", "readline", "readlines")
 SYSTEM_CALLS = (
@@ -33,16 +46,26 @@ DRAW = (
     "Draw it with PyTorch on the device, or pass it in as a tensor.",
 )
 _CHANGING_NAMES = {
-    **dict.fromkeys(("threading", "multiprocessing", "concurrent", "asyncio"), _STATUS),
-    **dict.fromkeys(("numpy", "torch"), _FILES),
+    **dict.fromkeys(
+        ("threading", "multiprocessing", "concurrent", "asyncio"), (*_STATUS, *_SIGNALS, *LOCKING)
+    ),
+    "thread": ("locked",),
+    "numpy": (*_FILES, "seterr", "set_printoptions", "setflags"),
+    "torch": (*_FILES, "set_printoptions", "done", "set_result", "set_exception"),
+    "gc": ("enable", "disable", "isenabled", "freeze", "unfreeze"),
+    "logging": ("disable", "basicConfig", "captureWarnings"),
+    "functools": ("cache_clear", "cache_info"),
     "io": _TRANSFERS,
     "genericpath": ("exists", "lexists", "isfile", "isdir", "getsize", "getmtime"),
-    "posix": ("stat", "listdir", "scandir", "urandom", *SYSTEM_CALLS, *_TRANSFERS),
+    "posix": ("stat", "listdir", "scandir", "urandom", "umask", "nice", *SYSTEM_CALLS, *_TRANSFERS),
     "csv": ("writerow", "writerows"),
     "pickle": ("dump", "load"),
     "os": ("makedirs", "walk"),
 }
+_WITH_SETTERS = ("sys", "gc", "posix", "locale", "resource", "decimal")
+"""Their functions whose names begin with `set` change the whole process."""
 _BUILT_IN = (open, input)
+_CURRENT = ("current_thread", "active_count", "current_process", "current_task", "getcontext")
 _ASKING = ("get", "is_", "isEnabledFor", "initial_seed")
 
 
@@ -55,6 +78,7 @@ def is_changing(function: Any, name: str, module: str) -> bool:
     if package != "torch" and _is_extensions_method(function, owner):
         return True
     is_named = name in _CHANGING_NAMES.get(package, ())
+    is_named |= package in _WITH_SETTERS and name.startswith("set")
     return is_named or package in _CHANGING or function in _BUILT_IN
 
 
@@ -64,6 +88,11 @@ def _is_extensions_method(function: Any, owner: Any) -> bool:
     if is_python or isinstance(owner, type | types.ModuleType | None):
         return False
     return not places.kinds_of(type(owner)) and not is_library_class(type(owner))
+
+
+def is_current(name: str, module: str) -> bool:
+    """Whether a function of Python's own library hands out something of the caller's."""
+    return name in _CURRENT and module.partition(".")[0] in sys.stdlib_module_names
 
 
 def is_question(heap: Heap, function: Any, name: str) -> bool:
@@ -99,16 +128,15 @@ def use_attribute(heap: Heap, method: Any, /, *args: Any) -> Any:
     return method(*args)
 
 
-def use_lock(heap: Heap, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Acquires or releases it. A trace that ends early must not leave it locked."""
-    lock = method.__self__
-    if method.__name__ == "release":
-        if lock not in heap.locks:
-            refuse("the function releases a lock of its caller's", "Release it after the call.")
-        heap.locks.remove(lock)
-    result = method(*args, **kwargs)
-    heap.locks += [lock] * bool(result)
-    return result
+def use_lock(heap: Heap, method: Any, /, *args: Any, **kwargs: Any) -> bool | None:
+    """Notes that it is acquired or released. Each call holds it in the function's place."""
+    lock, is_taken = method.__self__, method.__name__ in ("acquire", "__enter__")
+    held = heap.locks[lock] = heap.locks.get(lock, 0) + (1 if is_taken else -1)
+    if held < 0:
+        refuse("the function releases a lock of its caller's", "Release it after the call.")
+    if held > 1 and isinstance(lock, _thread.LockType):
+        refuse("the function acquires a lock that it holds", "Make it a `threading.RLock`.")
+    return is_taken or None
 
 
 def is_users_doing() -> bool:

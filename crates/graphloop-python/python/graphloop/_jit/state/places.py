@@ -31,7 +31,10 @@ from .settings import is_wrapped
 
 _OPEN = ("SimpleNamespace", "Namespace", "Synchronized", "SynchronizedArray")
 _BUFFERS = (array.array, memoryview, ctypes.Array, ctypes.Structure, *ctypes.c_int.__bases__)
-_CLOSED = ("torch.distributed.", "torch.cuda.", "torch._", "graphloop._", "numpy.random", "logging")
+_CLOSED = (
+    *("torch.distributed.", "torch.cuda.", "torch._", "graphloop._"),
+    *("numpy.random", "logging", "unittest.mock"),
+)
 
 
 class Kind:
@@ -43,6 +46,14 @@ class Kind:
         raise NotImplementedError
 
     def write(self, owner: Any, contents: Contents) -> None:
+        raise NotImplementedError
+
+    def put(self, owner: Any, key: Any, value: Any) -> None:
+        """Writes one entry. Only containers and an object's dict can."""
+        raise NotImplementedError
+
+    def remove(self, owner: Any, key: Any) -> None:
+        """Takes out one entry, if it is there. Only dicts, sets and an object's dict can."""
         raise NotImplementedError
 
 
@@ -71,6 +82,9 @@ class _Sequence(Kind):
         owner.clear()
         owner.extend(contents.values())
 
+    def put(self, owner: Any, key: Any, value: Any) -> None:
+        owner[key] = value
+
 
 class _Set(Kind):
     noun = "set"
@@ -81,6 +95,12 @@ class _Set(Kind):
     def write(self, owner: set[Any], contents: Contents) -> None:
         owner.clear()
         owner.update(contents)
+
+    def put(self, owner: set[Any], key: Any, value: Any) -> None:
+        set.add(owner, key)
+
+    def remove(self, owner: set[Any], key: Any) -> None:
+        set.discard(owner, key)
 
 
 class _Items(Kind):
@@ -102,6 +122,13 @@ class _Items(Kind):
         for key, value in contents.items():
             base.__setitem__(owner, key, value)
 
+    def put(self, owner: Any, key: Any, value: Any) -> None:
+        self._base(owner).__setitem__(owner, key, value)
+
+    def remove(self, owner: Any, key: Any) -> None:
+        with contextlib.suppress(KeyError):
+            self._base(owner).__delitem__(owner, key)
+
 
 class _Attributes(Kind):
     noun = "object"
@@ -114,6 +141,12 @@ class _Attributes(Kind):
         for name in variables.keys() - contents.keys():
             del variables[name]
         variables.update(contents)
+
+    def put(self, owner: Any, key: Any, value: Any) -> None:
+        _variables(owner)[key] = value
+
+    def remove(self, owner: Any, key: Any) -> None:
+        _variables(owner).pop(key, None)
 
 
 def _variables(owner: Any) -> dict[str, Any]:

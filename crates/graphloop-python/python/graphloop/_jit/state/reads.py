@@ -42,6 +42,7 @@ class Reads(Walk):
         """Those of the objects that have such places."""
         self.objection: tuple[str, str] | None = None
         """Why the trace must not go on: it has met what it could change, and not put back."""
+        self.packages: set[str] = set()
         self._asked: set[tuple[int, str]] = set()
 
     def add_root(self) -> None:
@@ -53,6 +54,9 @@ class Reads(Walk):
         self.steps.end_arguments()
         self._waiting += others
         self.add(())
+
+    def add_package(self, module: object) -> None:
+        self.packages.add(str(module).partition(".")[0])
 
     def add_place(self, place: Place) -> None:
         if place.key not in self.places:
@@ -152,6 +156,10 @@ class Reads(Walk):
 
     def _open(self, value: Any) -> None:
         kind = type(value)
+        if kind is types.ModuleType:
+            self.add_package(vars(value).get("__name__"))
+        elif isinstance(value, type):
+            self.add_package(value.__module__)
         if isinstance(value, type | types.ModuleType):
             self.namespaces.add(value)
             return

@@ -10,7 +10,7 @@ import torch
 from ..refusal import Line, refuse
 from ..state import atoms, classes, places
 from ..state.places import Place
-from . import messages, origins, tails, text, traced
+from . import changes, messages, origins, tails, text, traced
 from .choice import UNSET, DeviceChoice
 from .number import DTYPES, DeviceNumber, as_numpys
 from .sized import DeviceSized
@@ -57,8 +57,9 @@ class Results:
         self.read_in_any_case, self.reads = self.reads, []
         """What the messages need, which are made even if the call fails."""
         self._changes = [
-            (place.kind, self._old(place.owner), self._contents(place, contents))
-            for place, contents in trace.heap.effects()
+            (kind, self._old(place.owner), self._contents(Place(kind, place.owner), contents))
+            for place, was, now in trace.heap.effects()
+            for kind, contents in changes.narrowed(place, was, now)
         ]
         stored = {*self._tensors}
         self._returned = self._maker(returned, is_returned=True)
@@ -140,6 +141,8 @@ class Results:
                 refuse(*WHY_UNKNOWN["DeviceTail"], self._line)
             *firsts, last = (value for _, value in items)
             return lambda launch: dict(enumerate([*(v(launch) for v in firsts), *last(launch)]))
+        if isinstance(place.kind, changes.Entries):
+            return lambda launch: {key(launch): value(launch) for key, value in items}
         return lambda launch: {
             key(launch): made for key, value in items if (made := value(launch)) is not UNSET
         }
