@@ -29,7 +29,7 @@ FUNCTION_HOLDERS = {
     slice: ("start", "stop", "step"),
 }
 """Types that hold a few values for good, with the attributes that show them."""
-_VIEWS = {
+VIEWS = {
     types.MappingProxyType,
     types.MethodWrapperType,
     *(type(getattr(kind(), view)()) for kind in _DICTS for view in ("keys", "values", "items")),
@@ -53,7 +53,7 @@ def parts_of(value: Any) -> list[Any] | None:
     if kind is types.FunctionType:
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
         return [*(value.__closure__ or ()), *defaults]
-    if kind in _VIEWS:
+    if kind in VIEWS:
         return gc.get_referents(value)
     if kind in FUNCTION_HOLDERS:
         return [getattr(value, name) for name in FUNCTION_HOLDERS[kind]]

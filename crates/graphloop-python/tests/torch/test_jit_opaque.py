@@ -11,6 +11,7 @@ import gc
 import hashlib
 import logging
 import pathlib
+import queue
 import re
 import statistics
 import struct
@@ -35,6 +36,30 @@ pytestmark = pytest.mark.filterwarnings("ignore::graphloop.CaptureWarning")
 
 class Compiled(decimal.Context):
     """Its `prec` is kept by compiled code, as the attributes of an extension's objects are."""
+
+
+class Wrapper:
+    """Python calls its `__float__`, which is therefore not rewritten."""
+
+    def __init__(self):
+        self.inner = hashlib.sha1()
+
+    def __float__(self):
+        return float(self.inner.digest()[0])
+
+
+def sent_through_a_queue():
+    class Writer:
+        def __float__(self):
+            return sent.put(1) or 0.0
+
+    sent = queue.Queue()
+    return Writer(), sent
+
+
+class OwnLogger(logging.Logger):
+    def note(self):
+        self.debug("a")
 
 
 def raise_precision(it):
@@ -97,6 +122,8 @@ CHANGED = {
         lambda it: it.cache_clear(),
         lambda it: (it.cache_info().currsize, it()),
     ),
+    "a wrapper": (Wrapper, float, lambda it: it.inner.update(b"a")),
+    "a writer's queue": (sent_through_a_queue, lambda it: float(it[0]), lambda it: it[1].qsize()),
     "a context": (decimal.Context, raise_precision, lambda it: it.prec),
     "a compiled attribute": (Compiled, raise_precision, lambda it: it.prec),
 }
@@ -110,6 +137,7 @@ READ = {
     "a logger's level": (logger, lambda it: it.level, lambda it: it.setLevel(it.level + 1)),
     "a compiled attribute": (Compiled, lambda it: it.prec, raise_precision),
     "nothing": (concurrent.futures.Future, lambda it: len([it, callable(it)]) if it else 0, id),
+    "a logger of its own": (lambda: OwnLogger("own"), lambda it: it.note(), id),
     "a pattern": (lambda: re.compile("a"), lambda it: bool(it.match("a")), id),
     "a fraction": (lambda: fractions.Fraction(1, 3), lambda it: float(it.limit_denominator(2)), id),
     "a format": (lambda: struct.Struct("i"), lambda it: len(it.pack(1)), lambda it: it.size),

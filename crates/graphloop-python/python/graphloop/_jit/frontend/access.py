@@ -59,7 +59,8 @@ def method(owner: Any, name: str) -> Any:
     """A special method, rewritten, if it is written in Python and may test a tensor."""
     if isinstance(owner, torch.Tensor | Symbolic):
         return None
-    if (found := in_class(type(owner), name)) and name != "__getattribute__" and Trace.active:
+    found = in_class(type(owner), name)
+    if Trace.active and name != "__getattribute__" and found is not vars(object).get(name):
         opaque.check_use(Trace.active.heap, [owner])
     twin = _twin(found)
     return twin and types.MethodType(twin, owner)

@@ -9,6 +9,7 @@ import copy
 import io
 import logging
 import os
+import queue
 import socket
 import subprocess
 import sys
@@ -36,6 +37,7 @@ _SINKS: list[tuple[Any, str]] = [
     *((socket.socket, name) for name in ("bind", "connect", "send", "sendall", "sendto")),
     (subprocess.Popen, "__init__"),
     (threading.Thread, "start"),
+    (queue.Queue, "put"),
     (logging.Logger, "callHandlers"),
 ]
 _NAMED = {id(vars(os)[name]) for name in outside.SYSTEM_CALLS}

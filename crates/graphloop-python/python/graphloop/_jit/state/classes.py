@@ -1,5 +1,7 @@
 """Whose a class or a function is, and what a trace can therefore do with it."""
 
+import builtins
+import datetime
 import linecache
 import types
 from typing import Any
@@ -10,6 +12,8 @@ from ..._user_code import is_library, is_library_class
 STANDS_FOR = "_gl_stands_for"
 """Marks a function that replaces another during a trace, and holds that unless it is a method."""
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+_CAPSULE = type(vars(datetime)["datetime_CAPI"])
+_BUILT_IN = {*map(id, (*vars(builtins).values(), *vars(types).values(), *_heap.VIEWS, _CAPSULE))}
 
 
 def is_open(kind: type) -> bool:
@@ -25,6 +29,12 @@ def has_finalizer(kind: type) -> bool:
 def is_foreign(kind: type) -> bool:
     """Whether a class is a library's, or is written in C."""
     return not is_open(kind) or is_library_class(kind)
+
+
+def is_extensions(kind: type) -> bool:
+    """Whether a class is from outside Python and the frameworks. Many claim to be built in."""
+    is_posing = kind.__module__ == "builtins" and id(kind) not in _BUILT_IN
+    return is_posing or not is_library_class(kind)
 
 
 def is_users_function(value: Any) -> bool:

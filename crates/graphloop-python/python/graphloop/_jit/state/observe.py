@@ -15,7 +15,7 @@ import torch
 from ... import _patches
 from ..._user_code import is_library_frame
 from .. import refusal
-from . import outside, places
+from . import opaque, outside, places
 from .heap import Heap, Restart, no_dispatch_modes
 from .namespaces import OBSERVERS
 from .places import Place
@@ -49,10 +49,12 @@ def _attributes(kind: Any, heap: Heap, is_tracing: IsTracing, until: ExitStack) 
         own = vars(kind).get(method)
 
         def observer(self: Any, name: str, *value: Any) -> Any:
-            if type(self) is kind and name != "__class__" and is_tracing():
+            if is_seen := type(self) is kind and name != "__class__" and is_tracing():
                 note(self, name)
             call = own.__get__(self) if own else getattr(super(kind, self), method)
             found = call(name, *value)
+            if is_seen:
+                opaque.check_reader(heap, found, sys._getframe(1))
             # To another thread, a number that varies is still a number.
             is_others = id(found) in heap.numbers.symbols and heap.is_elsewhere and not is_tracing()
             return heap.numbers.real(found) if is_others else found

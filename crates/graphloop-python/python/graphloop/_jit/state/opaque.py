@@ -7,18 +7,19 @@ import contextlib
 import decimal
 import inspect
 import logging
+import struct
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
 from ... import _heap
-from ..._user_code import is_library_class
-from ..refusal import refuse
-from . import outside, places
-from .heap import Heap
+from ..._user_code import is_library_class, is_library_frame
+from ..refusal import refusal, refuse
+from . import classes, outside, places
+from .heap import Abandon, Heap
 
 _CONSTANT = {
     *("builtins", "types", "typing", "abc", "enum", "inspect", "dataclasses", "collections"),
@@ -29,6 +30,7 @@ _CONSTANT = {
 _CONSTANT_CLASSES = (decimal.Decimal, contextlib.nullcontext, contextlib.suppress)
 _DEALT_WITH = {"io", "os", "logging", "thread", "weakref"}
 """Modules whose calls have stand-ins, or are refused by name."""
+_VALUES_AND_CODE: Any = (tuple, frozenset, str, bytes, int, float, complex, type, Callable)
 _CONFIGURING = ("set", "add", "remove")
 _WITH_NAMES = type | types.ModuleType | types.FunctionType
 """Their attributes are watched in other ways."""
@@ -46,6 +48,11 @@ def _is_unwatched(kind: type) -> bool:
 
 @_heap.by_type
 def _has_hidden_state(kind: type) -> bool:
+    if classes.is_extensions(kind):
+        # It has room for more than a list of weak references, and is neither a value nor code.
+        has_room = kind.__basicsize__ > object.__basicsize__ + struct.calcsize("P")
+        is_python = kind.__dictoffset__ or places.kinds_of(kind)
+        return has_room and not is_python and not issubclass(kind, _VALUES_AND_CODE)
     is_known = _home(kind).lstrip("_") in _CONSTANT | _DEALT_WITH or kind in _CONSTANT_CLASSES
     return _is_unwatched(kind) and not is_known
 
@@ -61,17 +68,28 @@ def _compiled_attributes(kind: type) -> frozenset[str]:
 
 
 def _is_compiled(descriptor: Any) -> bool:
-    if type(descriptor) is property:
+    if issubclass(kind := type(descriptor), property):
         return inspect.isbuiltin(descriptor.fget)
-    return type(descriptor) in (types.GetSetDescriptorType, types.MemberDescriptorType)
+    if kind in (types.GetSetDescriptorType, types.MemberDescriptorType):
+        return True
+    has_compiled_setter = type(getattr(kind, "__set__", None)) is types.WrapperDescriptorType
+    return has_compiled_setter and classes.is_extensions(kind)
 
 
 def _refuse(value: Any) -> None:
     if outside.is_users_doing():
-        refuse(
-            f"this `{type(value).__name__}` has state that gl.jit cannot watch",
-            "Use it before or after the call.",
-        )
+        refuse(*_why(value))
+
+
+def _why(value: Any) -> tuple[str, str]:
+    cause = f"this `{type(value).__name__}` has state that gl.jit cannot watch"
+    return cause, "Use it before or after the call."
+
+
+def check_reader(heap: Heap, found: Any, frame: types.FrameType) -> None:
+    """Rewritten code reads attributes through ours. What other code does with one is not seen."""
+    if _has_hidden_state(type(found)) and heap.is_old(found) and not is_library_frame(frame):
+        raise Abandon(refusal(*_why(found)))
 
 
 def check_use(heap: Heap, values: Iterable[Any]) -> None:
@@ -103,10 +121,8 @@ def _is_logger(value: Any) -> bool:
 
 def read(heap: Heap, owner: Any, name: str, found: Any) -> Any:
     """An attribute that has been found, which each call then reads again unless it is a method."""
-    kind = type(owner)
-    is_hidden = (_has_hidden_state(kind) or name in _compiled_attributes(kind)) and heap.is_old(
-        owner
-    )
-    if not (is_hidden or _is_logger(owner)) or inspect.isroutine(found) or not hasattr(owner, name):
+    is_hidden = _has_hidden_state(type(owner)) or name in _compiled_attributes(type(owner))
+    is_asked = _is_logger(owner) or (is_hidden and heap.is_old(owner))
+    if not is_asked or inspect.isroutine(found) or not hasattr(owner, name):
         return found
     return heap.add_answer(lambda given: getattr(given[0], name), [owner])

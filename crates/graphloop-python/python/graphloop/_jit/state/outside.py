@@ -8,9 +8,9 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..._user_code import is_library_class, is_library_frame
+from ..._user_code import is_library_frame
 from ..refusal import PACKAGE, refuse
-from . import atoms, places
+from . import atoms, classes, places
 from .heap import Heap
 
 _CHANGING = {
@@ -78,6 +78,7 @@ def is_changing(function: Any, name: str, module: str) -> bool:
     if package != "torch" and _is_extensions_method(function, owner):
         return True
     is_named = name in _CHANGING_NAMES.get(package, ())
+    is_named |= module.startswith("torch.utils.tensorboard")
     is_named |= package in _WITH_SETTERS and name.startswith("set")
     return is_named or package in _CHANGING or function in _BUILT_IN
 
@@ -87,7 +88,7 @@ def _is_extensions_method(function: Any, owner: Any) -> bool:
     is_python = isinstance(getattr(function, "__func__", function), types.FunctionType)
     if is_python or isinstance(owner, type | types.ModuleType | None):
         return False
-    return not places.kinds_of(type(owner)) and not is_library_class(type(owner))
+    return not places.kinds_of(type(owner)) and classes.is_extensions(type(owner))
 
 
 def is_current(name: str, module: str) -> bool:
