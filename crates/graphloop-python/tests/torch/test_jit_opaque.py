@@ -124,6 +124,12 @@ CHANGED = {
     ),
     "a wrapper": (Wrapper, float, lambda it: it.inner.update(b"a")),
     "a writer's queue": (sent_through_a_queue, lambda it: float(it[0]), lambda it: it[1].qsize()),
+    "a store": (lambda: torch.distributed.HashStore(), lambda it: it.add("a", 1), id),
+    "a record": (
+        lambda: pytest.importorskip("numpy").zeros(1, [("a", "i4")])[0],
+        lambda it: it.__setitem__("a", it["a"] + 1),
+        lambda it: it.item(),
+    ),
     "a context": (decimal.Context, raise_precision, lambda it: it.prec),
     "a compiled attribute": (Compiled, raise_precision, lambda it: it.prec),
 }

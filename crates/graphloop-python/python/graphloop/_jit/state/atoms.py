@@ -23,7 +23,15 @@ class History:
     grad_fn: object = field(hash=False)
 
 
-PLAIN = {type(None), bool, int, str, bytes, range, torch.Size, torch.dtype, torch.device, History}
+@dataclass(frozen=True)
+class Skeleton:
+    """A copy of a container, with `...` for each tensor."""
+
+    container: Any = field(hash=False)
+
+
+PLAIN = {type(None), bool, int, str, bytes, range, torch.Size, torch.dtype, torch.device}
+PLAIN |= {History, Skeleton}
 """Types whose equal values can stand for one another."""
 
 
@@ -44,7 +52,9 @@ def has_own_class(value: Any) -> bool:
 
 
 def _is_scalar(kind: type) -> bool:
-    return issubclass(kind, sys.modules["numpy"].generic)
+    """A record of NumPy's is a view of its array."""
+    numpy = sys.modules["numpy"]
+    return issubclass(kind, numpy.generic) and not issubclass(kind, numpy.void)
 
 
 def same(one: Any, other: Any) -> bool:

@@ -18,7 +18,7 @@ import torch
 from ... import _heap
 from ..._user_code import is_library_class, is_library_frame
 from ..refusal import refusal, refuse
-from . import classes, outside, places
+from . import classes, outside, places, scripted
 from .heap import Abandon, Heap
 
 _CONSTANT = {
@@ -31,6 +31,8 @@ _CONSTANT_CLASSES = (decimal.Decimal, contextlib.nullcontext, contextlib.suppres
 _DEALT_WITH = {"io", "os", "logging", "thread", "weakref"}
 """Modules whose calls have stand-ins, or are refused by name."""
 _VALUES_AND_CODE: Any = (tuple, frozenset, str, bytes, int, float, complex, type, Callable)
+_OF_FRAMEWORKS = {"ScriptObject", "ScriptList", "ScriptDict", "Store", "void", "SeedSequence"}
+"""Classes of PyTorch and NumPy that have such state."""
 _CONFIGURING = ("set", "add", "remove")
 _WITH_NAMES = type | types.ModuleType | types.FunctionType
 """Their attributes are watched in other ways."""
@@ -53,6 +55,9 @@ def _has_hidden_state(kind: type) -> bool:
         has_room = kind.__basicsize__ > object.__basicsize__ + struct.calcsize("P")
         is_python = kind.__dictoffset__ or places.kinds_of(kind)
         return has_room and not is_python and not issubclass(kind, _VALUES_AND_CODE)
+    if _home(kind) in ("torch", "numpy"):
+        is_watched = places.kinds_of(kind) or scripted.is_scripted(kind)
+        return not is_watched and any(base.__name__ in _OF_FRAMEWORKS for base in kind.__mro__)
     is_known = _home(kind).lstrip("_") in _CONSTANT | _DEALT_WITH or kind in _CONSTANT_CLASSES
     return _is_unwatched(kind) and not is_known
 

@@ -25,7 +25,7 @@ import torch
 
 from ... import _heap
 from ..refusal import refuse
-from . import atoms, classes
+from . import atoms, classes, scripted
 from .atoms import Contents, History
 from .settings import is_wrapped
 
@@ -258,6 +258,16 @@ class _Memory(Kind):
             memoryview(owner).cast("B")[:] = contents[None]
 
 
+class _Scripted(Kind):
+    noun = "module"
+
+    def read(self, owner: Any) -> Contents:
+        return scripted.read(owner)
+
+    def write(self, owner: Any, contents: Contents) -> None:
+        scripted.write(owner, contents)
+
+
 class _Hooks(Kind):
     """The functions that autograd calls with a tensor's gradient."""
 
@@ -380,7 +390,7 @@ def dict_of(space: Any) -> dict[str, Any]:
 CELL, SEQUENCE, SET, ITEMS = _Cell(), _Sequence(), _Set(), _Items()
 ATTRIBUTES, SLOTS, ARRAY, AUTOGRAD = _Attributes(), _Slots(), _Array(), _Autograd()
 ITERATOR, TAGS, INDIRECT, MEMORY, HOOKS = _Iterator(), _Tags(), _Indirect(), _Memory(), _Hooks()
-FLEETING = _Fleeting()
+FLEETING, SCRIPTED = _Fleeting(), _Scripted()
 BY_NAME = (ATTRIBUTES, SLOTS)
 REHOOK = ("the function adds or removes a hook of a tensor", "Do that before the call.")
 ADVANCE = (
@@ -493,6 +503,8 @@ def why_unwatchable(value: Any) -> tuple[str, str] | None:
         return FILE
     if issubclass(kind, torch.Tensor) and is_wrapped(value):
         return WRAPPED
+    if scripted.is_scripted(kind) and scripted.holds_an_object(value):
+        return scripted.WITH_OBJECT
     if hasattr(kind, "__cuda_array_interface__") and not issubclass(kind, torch.Tensor):
         return FOREIGN_ARRAY
     return ADVANCE if hasattr(kind, "__next__") and kinds_of(kind) in ((), (ITERATOR,)) else None

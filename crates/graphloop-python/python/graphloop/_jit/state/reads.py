@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ..._heap import slots_of
-from . import atoms, classes, places
+from . import atoms, classes, places, scripted
 from .guard import Pattern, Steps
 from .namespaces import Namespaces
 from .numbers import Numbers, Path, is_number
@@ -176,6 +176,9 @@ class Reads(Walk):
             if id(value) not in self.steps.index:
                 return
             self.steps.append("through", value, _atom_of, [("equal", atoms.atom(value))])
+        if scripted.is_scripted(kind):
+            # It is known by its identity, since another with the same attributes has other code.
+            self.add_place(Place(places.SCRIPTED, value))
         for each in places.kinds_of(kind):
             place = Place(each, value)
             if each in places.BY_NAME and classes.is_observable(kind):
