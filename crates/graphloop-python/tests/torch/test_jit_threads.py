@@ -168,7 +168,7 @@ def test_the_threads_of_an_unrelated_package_go_on(x, monkeypatch):
 
     def look():
         start = len(beats)
-        for _ in range(500):
+        for _ in range(5000):
             # It is busy, so that no thread is let go for its sake.
             if sum(range(100_000)) and len(beats) > start + 2:
                 break

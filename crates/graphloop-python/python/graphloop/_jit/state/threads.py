@@ -35,11 +35,11 @@ class _Pause:
         self._concerns, self._progress = concerns, progress
         self.thread = threading.get_ident()
         self._clock = time.pthread_getcpuclockid(self.thread)
-        self._last = self._state()
+        self._last, self._looked, self._idle = self._state(), time.monotonic(), 0.0
         self.ended = threading.Event()
 
-    def _state(self) -> tuple[float, float, object]:
-        return time.monotonic(), time.clock_gettime(self._clock), self._progress()
+    def _state(self) -> tuple[float, object]:
+        return time.clock_gettime(self._clock), self._progress()
 
     def holds(self, frame: FrameType) -> bool:
         """Whether this thread is to wait in this frame. Autograd's threads take part in a trace."""
@@ -51,13 +51,16 @@ class _Pause:
 
     def is_stuck(self) -> bool:
         try:
-            (then, had, was), (now, has, made) = self._last, self._state()
+            (had, was), (has, made) = self._last, self._state()
         except OSError:
             # Its thread has ended since.
             return True
+        then, self._looked = self._looked, time.monotonic()
+        # If more has passed, the whole process may have been stopped.
+        self._idle += min(self._looked - then, 2 * _LOOK_EVERY)
         if has - had > _BUSY or made != was:
-            self._last, then = (now, has, made), now
-        return now - then > PATIENCE
+            self._last, self._idle = (has, made), 0.0
+        return self._idle > PATIENCE
 
 
 _now: _Pause | None = None
