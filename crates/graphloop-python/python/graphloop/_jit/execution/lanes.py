@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._capture import scopes
-from ..state import settings, threads
+from ..state import settings
 from ..state.batches import Batches, map_tensors, tree_map
 from ..state.heap import Heap
 from ..state.numbers import Varying
@@ -93,7 +93,7 @@ class Lanes(Recordings):
             if program.draws and "error" in batches.randomness():
                 raise RuntimeError(_NO_DRAWS)
             inputs = program.inputs(objects)
-            is_apart = needs_gradient or (program.program.locks and not threads.is_alone())
+            is_apart = needs_gradient or program.program.needs_its_locks()
             if ran := None if is_apart else program.run(batches, inputs, batched):
                 outputs = batches.split(ran[0])
             elif (

@@ -61,6 +61,10 @@ class Program:
     """Those that the function acquires, in their order."""
     line: Line
 
+    def needs_its_locks(self) -> bool:
+        """Whether another thread could take one. A launch under a transform holds none."""
+        return bool(self.locks) and not threads.is_alone()
+
 
 def is_tracing() -> bool:
     """Whether this thread is part of a trace."""

@@ -122,8 +122,9 @@ class Recordings:
             if isinstance(found := self.find(root) or self.make(root), Refusal):
                 return found
             self.latest = recording = found[0]
-            if (locks := recording.program.locks) and not {*locks} <= {*held}:
-                return self._call_with(root, held, next(it for it in locks if it not in held))
+            for lock in recording.program.locks:
+                if lock not in held:
+                    return self._call_with(root, held, lock)
             try:
                 result = recording.run_for(found[1])
             except Undone as undone:

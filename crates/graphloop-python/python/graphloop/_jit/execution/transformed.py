@@ -11,7 +11,7 @@ from torch import Tensor
 from ..._capture import scopes
 from ..._frameworks.private import Private
 from ..refusal import Line
-from ..state import batches, settings, threads
+from ..state import batches, settings
 from ..state.heap import Heap
 from ..state.numbers import Varying
 from ..tracing.trace import Trace
@@ -92,7 +92,7 @@ class Transformed(Recordings):
         recording, objects = found
         if recording.changes_inputs or recording.program.results.has_effects:
             return PLAIN, None
-        if recording.program.locks and not threads.is_alone():
+        if recording.program.needs_its_locks():
             return PLAIN, None
         # The call may reach a wrapped tensor where the one that was traced had a plain one.
         if any(isinstance(each, Tensor) and settings.is_wrapped(each) for each in objects):

@@ -125,7 +125,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 
 def _getattr(owner: Any, name: str, *default: Any) -> Any:
-    outside.look_up(current().heap, lambda *_: None, owner, name)
+    outside.note_name(current().heap, owner, name)
     if not default or isinstance(owner, DeviceChoice):
         return branches.split_call(
             _getattr if default else access.attribute, (owner, name, *default), {}
@@ -137,7 +137,8 @@ def _getattr(owner: Any, name: str, *default: Any) -> Any:
 def _hasattr(owner: Any, name: str) -> Any:
     if isinstance(owner, DeviceNumber | text.DeviceText):
         return comparisons.of_type(owner, lambda sample: hasattr(sample, name))
-    found = outside.look_up(current().heap, getattr, owner, name, choice.UNSET)
+    outside.note_name(current().heap, owner, name)
+    found = getattr(owner, name, choice.UNSET)
     if choice.may_be_unset(found):
         return branches.choose(access.is_unset(found), lambda: hasattr(owner, name), lambda: True)
     return found is not choice.UNSET

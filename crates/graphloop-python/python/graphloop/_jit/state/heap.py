@@ -32,6 +32,10 @@ class Abandon(BaseException):
     """Holds a refusal after which no more of the function may run, in any form."""
 
 
+def _only(contents: Contents, name: str) -> Contents:
+    return {name: contents[name]} if name in contents else {}
+
+
 class Heap:
     """The state that was there before the call, as far as the trace has come to it."""
 
@@ -206,19 +210,18 @@ class Heap:
             now = [(key, place, place.read(), was) for key, (place, was) in [*self.old.items()]]
             return {k: (p, new) for k, p, new, was in now if not atoms.same_contents(new, was)}
 
-    def effects(self) -> list[tuple[Place, Contents | None, Contents]]:
+    def effects(self) -> list[tuple[Place, Contents, Contents]]:
         """The places that each call must write, with what they held and what they are to hold.
 
-        Of an object that is read by name, each attribute is a place, whose past does not matter.
+        An object that is read by name comes once for each attribute that has changed.
         """
-        found: list[tuple[Place, Contents | None, Contents]] = []
+        found = []
         for key, (place, now) in self.changes().items():
+            was = self.old[key][1]
             if key in self._reads.unread:
-                for name in self._differing(key, now):
-                    member = Place(places.Member(name), place.owner)
-                    found.append((member, None, {name: now[name]} if name in now else {}))
+                found += [(place, _only(was, n), _only(now, n)) for n in self._differing(key, now)]
             else:
-                found.append((place, self.old[key][1], now))
+                found.append((place, was, now))
         for key in [*self._reads.unread]:
             self._rely_on(key, self.old[key][0].read())
         return found

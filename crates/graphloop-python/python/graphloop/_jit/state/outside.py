@@ -111,12 +111,10 @@ def ask(heap: Heap, function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     return answer
 
 
-def look_up(heap: Heap, function: Callable[..., Any], /, *args: Any) -> Any:
-    """`getattr` or `hasattr`, which can reach a name in a module that the code does not spell."""
-    match args:
-        case owner, str() as name, *_:
-            heap.read(owner, name)
-    return function(*args)
+def note_name(heap: Heap, owner: Any, name: Any) -> None:
+    """`getattr` and `hasattr` can reach a name in a module that the code does not spell."""
+    if isinstance(name, str):
+        heap.read(owner, name)
 
 
 def use_attribute(heap: Heap, method: Any, /, *args: Any) -> Any:

@@ -49,11 +49,11 @@ class Kind:
         raise NotImplementedError
 
     def put(self, owner: Any, key: Any, value: Any) -> None:
-        """Writes one entry. Only containers and an object's dict can."""
+        """Writes one entry. Only containers and objects can."""
         raise NotImplementedError
 
     def remove(self, owner: Any, key: Any) -> None:
-        """Takes out one entry, if it is there. Only dicts, sets and an object's dict can."""
+        """Takes out one entry, if it is there. Only dicts, sets and objects can."""
         raise NotImplementedError
 
 
@@ -224,6 +224,13 @@ class _Slots(Kind):
             if name not in contents:
                 slot.__delete__(owner)
 
+    def put(self, owner: Any, key: Any, value: Any) -> None:
+        _heap.slots_of(type(owner))[key].__set__(owner, value)
+
+    def remove(self, owner: Any, key: Any) -> None:
+        with contextlib.suppress(AttributeError):
+            _heap.slots_of(type(owner))[key].__delete__(owner)
+
 
 class _Array(Kind):
     noun = "NumPy array"
@@ -362,22 +369,6 @@ class Named(Kind):
             setattr(owner, self.name, contents[self.name])
         else:
             delattr(owner, self.name)
-
-
-@dataclass(frozen=True)
-class Member(Kind):
-    """One of an object's attributes, in a slot or in its dict."""
-
-    noun = "object"
-    name: str
-
-    def write(self, owner: Any, contents: Contents) -> None:
-        if slot := _heap.slots_of(type(owner)).get(self.name):
-            slot.__set__(owner, contents[self.name]) if contents else slot.__delete__(owner)
-        elif contents:
-            _variables(owner).update(contents)
-        else:
-            _variables(owner).pop(self.name, None)
 
 
 def dict_of(space: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ..state.places import Contents, Kind, Place
 from .choice import UNSET
 from .tails import DeviceTail
 
-_KEYED = (places.ITEMS, places.ATTRIBUTES, places.SET)
+_KEYED = (places.ITEMS, places.SET, *places.BY_NAME)
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,8 @@ class _End(Kind):
         owner.extend(contents.values())
 
 
-def narrowed(place: Place, was: Contents | None, now: Contents) -> list[tuple[Kind, Contents]]:
+def narrowed(place: Place, was: Contents, now: Contents) -> list[tuple[Kind, Contents]]:
     """The writes that take a place from what it held to what it holds."""
-    if was is None:
-        return [(place.kind, now)]
     if place.kind is places.SEQUENCE and type(place.owner) in (list, collections.deque):
         ends = (at for at, item in now.items() if isinstance(item, DeviceTail))
         kept = min(len(was), next(ends, len(now)))
