@@ -1,5 +1,6 @@
 """A graph owns what CuPy's caches give it."""
 
+import gc
 import importlib
 
 import numpy
@@ -61,6 +62,24 @@ def test_two_graphs_run_one_transform_side_by_side(plan):
         assert run.wait().loops[0].iterations == 300
     assert [int(count[0]) for count in counts] == [0, 0]
     assert bool((fft.fft(x, plan=given) == want).all())
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_an_array_is_kept_that_has_the_size_of_memory_without_an_owner(is_old):
+    x = cupy.zeros(128, "float32")
+    x += x
+    bare = cupy.cuda.alloc(x.nbytes)
+    with gl.capture():
+        x += x
+    del bare
+    sources = [cupy.full_like(x, 3)]
+    if is_old:
+        gc.collect()
+    with gl.capture() as graph:
+        x += sources.pop()
+    later = [cupy.full_like(x, -1) for _ in range(8)]
+    graph.launch().wait()
+    assert (set(x.tolist()), len(later)) == ({3}, 8)
 
 
 def upload(x, source):

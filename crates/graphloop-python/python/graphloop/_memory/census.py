@@ -17,6 +17,10 @@ class Owner(NamedTuple):
     value: object
 
 
+Question = Callable[[list[Owner]], Collection[object]]
+"""What some owners leave unexplained."""
+
+
 def unknown(owners: list[Owner]) -> set[object]:
     """What is unexplained if an allocator does not say what it has given out: always something."""
     return {object()}
@@ -37,7 +41,8 @@ class Census(ABC):
         self._known: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._lock = threading.RLock()
         self._searched_at: int | None = None
-        # What the last search left unexplained, which only C++ holds.
+        # What the last search left unexplained, which only C++ held. A new array may since have
+        # taken its place, with the same address or the same size.
         self._unfound: set[object] = set()
 
     def add(self, handle: object) -> None:
@@ -71,28 +76,26 @@ class Census(ABC):
 
     def everything(self, device: int, is_embedded: bool) -> list[Owner]:
         """The owners of all that the framework has allocated, as far as Python can reach them."""
-        unexplained = self.unexplained(device, is_embedded)
         with self._lock:
-            found = self._search(lambda owners: unexplained(owners) - self._unfound, always=True)
+            unexplained = self.unexplained(device, is_embedded)
+            found = self._search(unexplained, lambda owners: unexplained(owners) - self._unfound)
             self._unfound = unexplained(found)
         return found
 
-    def of(self, unexplained: Callable[[list[Owner]], Collection[object]]) -> list[Owner]:
+    def of(self, unexplained: Question) -> list[Owner]:
         """Owners, among which are those that leave the least unexplained."""
         with self._lock:
-            return self._search(unexplained, always=False)
+            return self._search(unexplained, lambda _: ())
 
-    def _search(
-        self, unexplained: Callable[[list[Owner]], Collection[object]], always: bool
-    ) -> list[Owner]:
-        """Unless `always`, the oldest generation is passed over if no object has joined it."""
+    def _search(self, unexplained: Question, new: Question) -> list[Owner]:
+        """The oldest generation is passed over if no object has joined it, and nothing is `new`."""
         handles = dict(self._known)
         found = [self.owner(handle) for handle in handles.values()]
         for generation in range(_heap.GENERATIONS):
             if not unexplained(found):
                 break
             if generation == _heap.GENERATIONS - 1:
-                if not always and self._searched_at == _heap.promotions():
+                if self._searched_at == _heap.promotions() and not new(found):
                     break
                 self._searched_at = _heap.promotions()
             for handle in self.handles(_heap.instances(self.kinds, generation)):

@@ -62,11 +62,13 @@ class Pinned(Census):
     def __init__(self, torch: Any) -> None:
         super().__init__()
         self._torch, self.kinds = torch, (torch.Tensor,)
+        self._count = 0
 
     def unexplained(self, device: int, is_embedded: bool) -> Callable[[list[Owner]], set[object]]:
         # This allocator lists no blocks, so each new count of its allocations calls for a search.
         count = self._torch.cuda.host_memory_stats().get("active_requests.allocated", 0)
-        return lambda _: {count} - {0}
+        new, self._count = {count} - {self._count}, count
+        return lambda _: new
 
     def handles(self, arrays: list[Any]) -> Iterable[Any]:
         found = []

@@ -268,6 +268,20 @@ def test_a_recording_keeps_just_the_tensors_that_it_uses(holder, age):
     assert not is_allocated(address)
 
 
+@pytest.mark.parametrize("age", ["young", "old"])
+def test_a_tensor_is_kept_that_lies_where_one_without_an_owner_did(age):
+    censuses, address = Torch().censuses, torch.cuda.caching_allocator_alloc(3 * MIB)
+    Keeping(censuses, 0, False)
+    torch.cuda.caching_allocator_delete(address)
+    tensor = torch.empty(3 * MIB, dtype=torch.uint8, device="cuda")
+    assert tensor.data_ptr() == address
+    if age == "old":
+        gc.collect()
+    keeping = Keeping(censuses, 0, False)
+    del tensor
+    assert [kept.data_ptr() for kept in keeping.close([([address], [])], [])] == [address]
+
+
 def test_a_recording_keeps_a_pinned_tensor_that_is_freed_meanwhile():
     pinned, keeping = torch.empty(8, pin_memory=True), Keeping(Torch().censuses, 0, False)
     address = pinned.data_ptr()

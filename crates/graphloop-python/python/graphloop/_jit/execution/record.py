@@ -22,7 +22,7 @@ from ..refusal import Line, refuse
 from ..state import bystanders, observe, settings, threads
 from ..state.heap import Abandon, Heap, Restart
 from ..state.numbers import Numbers, Varying
-from ..tracing import compare, number, traced
+from ..tracing import compare, lanes, number, traced
 from ..tracing.assumptions import Assumptions
 from ..tracing.autograd import MustFollow
 from ..tracing.operands import Operands
@@ -257,7 +257,8 @@ def _run(trace: Trace, work: Any, line: Line) -> Results:
 
 def _lower(trace: Trace, results: Results, line: Line, is_compiled: bool, fuse: Pass) -> Program:
     ops = [node for node in traced.nodes_of(trace.program) if isinstance(node, traced.Op)]
-    operators, tracer = {str(op.function) for op in ops}, trace.tracer
+    operators = {str(op.function) for op in ops if op.function not in (lanes.spread, lanes.gather)}
+    tracer = trace.tracer
     generators = [*tracer.generators]
     if any(op.has_effect for op in ops):
         on_gpu = tracer.device.type == "cuda"
