@@ -251,6 +251,7 @@ pub trait GraphMemory {
     /// Adds a node that frees an allocation node's memory.
     fn add_free(&self, graph: RawGraph, after: &[RawNode], address: Address) -> Result<RawNode>;
     /// Makes a kernel, copy or fill node of an executable do nothing, or answers `NotSupported`.
+    /// The executable then needs an [upload](Updates::exec_upload).
     fn exec_disable_node(&self, exec: RawExec, node: RawNode) -> Result<()>;
     /// Frees what a launch has left allocated, and returns the memory that no graph needs just now
     /// to the device.

@@ -10,3 +10,10 @@ for group in $("$conformance" --list cuda:: | sed -nE 's/^(cuda::[^:]+::[a-z]).*
     check "conformance-${group//::/-}" "$conformance" "$group" &
 done
 wait
+
+# Giving allocations their fixed memory has faulted only while other processes used the GPU.
+for seed in {1..12}; do
+    GRAPHLOOP_TEST_SEED=$seed GRAPHLOOP_TEST_CASES=96 check "allocations-in-a-crowd-$seed" \
+        "$conformance" cuda::full::allocations::allocations_in_any_pattern &
+done
+wait

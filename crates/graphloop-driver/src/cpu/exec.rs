@@ -23,6 +23,7 @@ pub(super) struct Exec {
     last_launch: Option<Mark>,
     streams: usize,
     switchable: bool,
+    has_disabled_nodes: bool,
     uploaded: bool,
     /// The stream of an upload that no launch has followed yet.
     uploading_on: Option<RawStream>,
@@ -91,6 +92,7 @@ impl Device {
             places,
             last_launch: None,
             switchable,
+            has_disabled_nodes: false,
             uploaded: false,
             uploading_on: None,
             _instance: instance,
@@ -174,6 +176,7 @@ impl Device {
         let can = matches!(work, Work::Kernel(_) | Work::Copy { .. } | Work::Fill { .. });
         require(can, codes::NOT_SUPPORTED, "only a kernel, a copy or a fill can be disabled")?;
         *work = Work::Empty;
+        (exec.has_disabled_nodes, exec.uploaded) = (true, false);
         Ok(())
     }
 
@@ -192,7 +195,9 @@ impl Device {
         let held = state.execs.get(exec)?;
         let rule = "an executable with switchable nodes is uploaded first, and after each change";
         require(held.uploaded || !held.switchable, codes::ILLEGAL_STATE, rule)?;
-        // On a GPU this loses the context, but only now and then.
+        // On a GPU these two lose the context, but only now and then.
+        let rule = "an executable is uploaded after the host has disabled a node";
+        require(held.uploaded || !held.has_disabled_nodes, codes::ILLEGAL_STATE, rule)?;
         let rule = "an executable is not uploaded on the stream of its next launch";
         require(held.uploading_on != Some(stream), codes::ILLEGAL_STATE, rule)?;
         let (program, conditions) = (held.program.clone(), held.conditions.clone());

@@ -28,6 +28,7 @@ rules! {
         a_switchable_graph_is_updated_only_node_by_node;
     cpu_conditionals:
         a_switchable_graph_needs_an_upload_after_each_change
+        a_node_that_the_host_disables_needs_an_upload
         a_launch_does_not_follow_its_upload_on_one_stream;
     cpu_hip:
         an_update_reports_success_and_keeps_stale_arguments;
@@ -204,6 +205,17 @@ fn a_switchable_graph_is_updated_only_node_by_node(rig: &Rig) -> Outcome {
     assert!(rig.instantiate(graph).is_err());
     assert!(matches!(rig.exec_update(exec, fresh)?, UpdateOutcome::Refused(_)));
     redirect(rig, exec, node, 1)?;
+    upload(rig, exec)?;
+    rig.exec_launch(exec, rig.stream)?;
+    assert_eq!(rig.read()?, [0, 1]);
+    Ok(())
+}
+
+fn a_node_that_the_host_disables_needs_an_upload(rig: &Rig) -> Outcome {
+    let graph = rig.chain(&[0, 1])?;
+    let exec = rig.instantiate(graph)?;
+    rig.exec_disable_node(exec, rig.first_node(graph)?)?;
+    refused(rig.exec_launch(exec, rig.stream), code::ILLEGAL_STATE);
     upload(rig, exec)?;
     rig.exec_launch(exec, rig.stream)?;
     assert_eq!(rig.read()?, [0, 1]);

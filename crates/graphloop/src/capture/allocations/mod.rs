@@ -51,7 +51,10 @@ impl Purpose {
 /// The stream-ordered allocations of one recording.
 pub(super) struct Fixer {
     device: Device,
+    /// For the primers' launches.
     stream: Option<Owned<RawStream>>,
+    /// For their uploads.
+    side: Option<Owned<RawStream>>,
     /// The segments that have left an allocation to a later one, in the order of time.
     lenders: Vec<Primer>,
     /// The allocations that have yet to be freed.
@@ -70,8 +73,8 @@ struct Loan {
 
 impl Fixer {
     pub fn new(device: &Device) -> Self {
-        let (stream, lenders, open, has_lost_track) = Default::default();
-        Self { device: device.clone(), stream, lenders, open, has_lost_track }
+        let (stream, side, lenders, open, has_lost_track) = Default::default();
+        Self { device: device.clone(), stream, side, lenders, open, has_lost_track }
     }
 
     /// Deals with a segment that has just ended, and gives the blocks that it allocates.
@@ -137,7 +140,7 @@ impl Fixer {
                 device.note_background(device.relaxed(free));
             }
         }
-        (self.lenders, self.stream) = Default::default();
+        (self.lenders, self.stream, self.side) = Default::default();
     }
 
     fn prime(
@@ -161,6 +164,7 @@ impl Fixer {
                 Err(why) => return Ok(Err(why)),
             };
             let (memory, lender) = (primer.memory.clone(), self.lenders.len());
+            self.upload(&primer)?;
             self.lenders.push(primer);
             self.launch(lender)?;
             if survey.outliving.is_empty() {
@@ -181,12 +185,18 @@ impl Fixer {
         found.cloned().ok_or_else(|| Error::capture(cause).remedy(REMEDY))
     }
 
+    /// If its first launch has to upload an executable with branches and disabled nodes, driver 580
+    /// can hang or lose the context while another process uses the GPU. The program
+    /// `tests/disabled_nodes.cu` of the driver's crate shows that.
+    fn upload(&mut self, primer: &Primer) -> Result<()> {
+        let (driver, side) = (self.device.driver(), made_once(&mut self.side, &self.device)?);
+        driver.exec_upload(primer.exec.raw(), side)?;
+        Ok(driver.stream_synchronize(side)?)
+    }
+
     /// Launches a primer. That frees what earlier segments lent it, so those are primed again.
     fn launch(&mut self, primer: usize) -> Result<()> {
-        let stream = match &self.stream {
-            Some(stream) => stream.raw(),
-            None => self.stream.insert(self.device.new_stream()?).raw(),
-        };
+        let stream = made_once(&mut self.stream, &self.device)?;
         let (driver, mut due) = (self.device.driver(), BTreeSet::from([primer]));
         while let Some(latest) = due.pop_last() {
             let Primer { exec, leaves, frees, memory } = &self.lenders[latest];
@@ -204,4 +214,11 @@ impl Fixer {
         }
         Ok(())
     }
+}
+
+fn made_once(stream: &mut Option<Owned<RawStream>>, device: &Device) -> Result<RawStream> {
+    Ok(match stream {
+        Some(stream) => stream.raw(),
+        None => stream.insert(device.new_stream()?).raw(),
+    })
 }
