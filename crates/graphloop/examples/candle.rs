@@ -74,7 +74,7 @@ fn main() -> Result<()> {
         s.while_loop("cg", going, Loop::capped(MOST_PASSES), |_| Ok(set(step(&a, &state)?)?))?;
         Ok(())
     })?;
-    while graph.inner().is_tuning() {
+    while graph.is_tuning() {
         graph.launch()?.wait()?;
     }
 
@@ -82,7 +82,7 @@ fn main() -> Result<()> {
     let (expected, expected_passes) = solve_on_the_host(&a, &b)?;
     ensure!(passes == expected_passes && passes < MOST_PASSES, "{passes} passes");
     ensure!(state[0].to_vec2::<f32>()? == expected.to_vec2::<f32>()?, "the solutions differ");
-    println!("{}\n{SIZE} unknowns, {passes} passes, the same bits", graph.inner().explain());
+    println!("{}\n{SIZE} unknowns, {passes} passes, the same bits", graph.explain());
 
     let ours = median(|| Ok(graph.launch()?.wait().map(drop)?))?;
     let own = median(|| solve_on_the_host(&a, &b).map(drop))?;

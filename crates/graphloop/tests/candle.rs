@@ -46,7 +46,7 @@ fn a_graph_gives_the_bits_of_the_direct_run_under_every_lowering() -> Result<()>
             assert_eq!(graph.launch()?.wait()?.loops[0].iterations, u64::from(count));
             assert_eq!(out.to_vec2::<f32>()?, expected);
         }
-        let plan = graph.inner().explain();
+        let plan = graph.explain();
         let is_hosted = plan.entries.iter().any(|entry| entry.lowering == Lowering::Host);
         assert_eq!(is_hosted, lowering == Lowering::Host, "{plan}");
     }
@@ -64,7 +64,7 @@ fn candles_kernels_are_adopted() -> Result<()> {
     })?;
     graph.launch()?.wait()?;
     assert_eq!(x.to_scalar::<f32>()?, 1024.0);
-    assert!(graph.inner().schedule().contains("affine_f32, as its twin"));
+    assert!(graph.schedule().contains("affine_f32, as its twin"));
     Ok(())
 }
 

@@ -40,7 +40,7 @@ use crate::capture::Recorder;
 use crate::device::{Borrowed, recording};
 use crate::location::Location;
 use crate::program::{Item, constructs, segments};
-use crate::{Buffer, Error, Options, Result, Run, Stream};
+use crate::{Buffer, Diagram, Error, LaunchOptions, Options, Plan, Result, Run, Stream};
 use adoption::Adoption;
 
 const IN_PLACE: &str = "A body may drop only the tensors that it made. Do not replace one from \
@@ -166,7 +166,8 @@ type Body<'a> = dyn FnMut(&Stream) -> Result<()> + 'a;
 /// Recorded work of candle's, ready to launch.
 ///
 /// It holds its body, and so owns or borrows each tensor that the body does. It stays on the thread
-/// that recorded it, since candle keeps the body's constants for that thread alone.
+/// that recorded it, since candle keeps the body's constants for that thread alone. It runs only on
+/// candle's stream, since a tensor that is dropped is freed in the order of that stream.
 pub struct Graph<'a> {
     graph: crate::Graph,
     stream: Stream,
@@ -185,10 +186,39 @@ impl Graph<'_> {
         self.graph.launch(&self.stream)
     }
 
-    /// The graph itself, for its plan, its tuning and its reports. A launch on another stream, or a
-    /// graph that it is inserted into, must end before this one is dropped.
-    pub fn inner(&self) -> &crate::Graph {
-        &self.graph
+    /// As [`launch`](Self::launch), with a cancel handle or a timeout.
+    ///
+    /// # Errors
+    ///
+    /// As [`Graph::launch_with`](crate::Graph::launch_with).
+    #[track_caller]
+    pub fn launch_with(&self, options: &LaunchOptions) -> Result<Run> {
+        self.graph.launch_with(&self.stream, options)
+    }
+
+    /// As [`Graph::explain`](crate::Graph::explain).
+    pub fn explain(&self) -> Plan {
+        self.graph.explain()
+    }
+
+    /// As [`Graph::schedule`](crate::Graph::schedule).
+    pub fn schedule(&self) -> String {
+        self.graph.schedule()
+    }
+
+    /// As [`Graph::diagram`](crate::Graph::diagram).
+    pub fn diagram(&self) -> Diagram {
+        self.graph.diagram()
+    }
+
+    /// As [`Graph::is_tuning`](crate::Graph::is_tuning).
+    pub fn is_tuning(&self) -> bool {
+        self.graph.is_tuning()
+    }
+
+    /// As [`Graph::pin`](crate::Graph::pin).
+    pub fn pin(&self) {
+        self.graph.pin();
     }
 }
 
