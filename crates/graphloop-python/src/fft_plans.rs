@@ -105,6 +105,12 @@ impl FftPlans {
         })
     }
 
+    /// False for a PyTorch that does not import cuFFT.
+    #[getter]
+    fn are_kept(&self) -> bool {
+        CUFFT.get().is_some()
+    }
+
     fn close(&self) {
         self.used.get_or_init(|| PLANS.lock().open.remove(&self.key).unwrap_or_default());
     }

@@ -57,6 +57,8 @@ class Workspaces:
 
 @final
 class FftPlans:
+    @property
+    def are_kept(self) -> bool: ...
     def close(self) -> None: ...
 
 @final

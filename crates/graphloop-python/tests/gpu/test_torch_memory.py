@@ -8,10 +8,12 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 import graphloop as gl
+from graphloop import _native
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
 
@@ -230,6 +232,19 @@ def test_a_graph_keeps_its_fft_plans(how, loss):
     finally:
         cache.max_size = most
     torch.testing.assert_close(run(), want)
+
+
+def test_a_build_whose_fft_plans_cannot_be_kept_is_refused_once_it_has_one(monkeypatch):
+    monkeypatch.setattr(_native, "FftPlans", lambda: SimpleNamespace(are_kept=False, close=int))
+    x = torch.ones(64, device="cuda")
+    torch.fft.fft(x)
+    with pytest.raises(gl.CaptureError, match="FFT plan"), gl.capture():
+        torch.fft.fft(x)
+    torch.backends.cuda.cufft_plan_cache.clear()
+    with gl.capture() as graph:
+        x += 1
+    graph.launch().wait()
+    assert x[0].item() == 2
 
 
 def test_a_tensor_may_be_recorded_on_a_fork(capturing):

@@ -5,13 +5,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
-from .. import _native
 from .._frameworks.base import Capture, Framework, Origin
 from .._frameworks.private import Private
 from .._frameworks.random import Tally
 from .._memory.arena import Allocator
 from .._native import Stream
-from . import arenas, census, forks, gradients, snapshots, workspaces
+from . import arenas, census, fft_plans, forks, gradients, snapshots, workspaces
 from .decoy import Decoy
 from .random import hooks
 
@@ -74,8 +73,7 @@ class Torch(Framework):
             self._by_device.setdefault(device, (Decoy(torch, device), arenas.Depot(torch)))
         decoy, depot = self._by_device[device]
         with ExitStack() as stack:
-            kept.append(plans := _native.FftPlans())
-            stack.callback(plans.close)
+            stack.enter_context(fft_plans.recording(torch, device, kept))
             stack.enter_context(depot.recording(stream, is_embedded))
             stack.enter_context(workspaces.of_its_own())
             stack.enter_context(decoy.in_force())

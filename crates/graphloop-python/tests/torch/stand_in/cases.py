@@ -282,6 +282,10 @@ def test_a_tensor_is_kept_that_lies_where_one_without_an_owner_did(age):
     assert [kept.data_ptr() for kept in keeping.close([([address], [])], [])] == [address]
 
 
+def test_the_fft_plans_of_this_build_can_be_kept():
+    assert _native.FftPlans().are_kept
+
+
 def test_a_recording_keeps_a_pinned_tensor_that_is_freed_meanwhile():
     pinned, keeping = torch.empty(8, pin_memory=True), Keeping(Torch().censuses, 0, False)
     address = pinned.data_ptr()
