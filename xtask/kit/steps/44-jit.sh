@@ -7,5 +7,5 @@ has xdist && pytest+=(-n "$(env -u OMP_NUM_THREADS nproc)" --dist worksteal)
 export TORCHINDUCTOR_COMPILE_THREADS=1 OMP_NUM_THREADS=1
 # The IR's tests, and those with "cpu" in their names, need no GPU.
 with "pytest torch" python-jit "${pytest[@]}" "$own"/tests/torch/test_jit_*.py \
-    "$own/tests/libraries/test_training.py" \
+    "$own"/tests/libraries/test_{training,torchscript}.py \
     -k "not cpu and not test_jit_ir"

@@ -102,3 +102,20 @@ def test_modules_with_equal_attributes_keep_their_own_code():
     jitted = gl.jit(lambda module, x: module(x), compile=False, strict=True)
     modules = loaded(Twice()), loaded(Thrice())
     assert [jitted(each, torch.ones(())).item() for each in modules * 3] == [2, 3] * 3
+
+
+def gate(x):
+    return (x * 0.5).tanh() * x.sigmoid() + 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="TorchScript fuses only on a GPU")
+@pytest.mark.parametrize("kind", ["module", "traced function"])
+def test_code_that_torchscript_has_fused_loops_on_the_device(kind):
+    x, plain = 9 * torch.randn(5, 3, device="cuda"), Step().cuda().eval()
+    plain.shifts = [each.cuda() for each in plain.shifts]
+    step = torch.jit.script(plain) if kind == "module" else torch.jit.trace(gate, x)
+    want, jitted = settle(step, x), gl.jit(settle, strict=True)
+    assert "TensorExprGroup" in str(torch.jit.last_executed_optimized_graph())
+    for _ in range(2):
+        torch.testing.assert_close(jitted(step, x), want)
+        torch.testing.assert_close(settle(step, x), want)

@@ -19,7 +19,7 @@ from ..frontend import finalizers, sinks
 from ..frontend.control_flow import callee
 from ..passes import Pass
 from ..refusal import Line, refuse
-from ..state import bystanders, observe, settings, threads
+from ..state import bystanders, observe, scripted, settings, threads
 from ..state.heap import Abandon, Heap, Restart
 from ..state.numbers import Numbers, Varying
 from ..tracing import compare, lanes, number, traced
@@ -197,8 +197,7 @@ def _tracing(trace: Trace) -> Iterator[None]:
         torch.set_autocast_cache_enabled(False)
         _patches.replace(torch, "set_rng_state", note_rewind, until)
         _patches.replace(torch, "compile", compile_unless_pytorchs, until)
-        # TorchScript would fuse a function's operators once it has run a few times.
-        until.enter_context(torch.jit.optimized_execution(False))
+        scripted.keep_unfused(is_tracing, until)
         # PyTorch logs each error in shapes, though the call may never come to that operator.
         _patches.replace(
             logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True, until

@@ -1,16 +1,19 @@
 """The attributes of a TorchScript module and of those inside it, which C++ keeps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 
+from ... import _patches
 from ..._frameworks.private import Private
 from .. import trees
 from . import atoms
 from .atoms import Contents, Skeleton
 
 _iterators = Private("torch._C:_jit_debug_module_iterators")
+_CALLABLES = Private("torch._C:ScriptMethod"), Private("torch._C:ScriptFunction")
 _TYPES = {("torch", "ScriptModule"), ("torch", "ScriptMethod")}
 WITH_OBJECT = (
     "a TorchScript module holds an object whose state gl.jit cannot watch",
@@ -21,6 +24,27 @@ WITH_OBJECT = (
 def is_scripted(kind: type) -> bool:
     """Whether it is that of such a module, or of one of its methods."""
     return (kind.__module__, kind.__name__) in _TYPES
+
+
+def keep_unfused(is_tracing: Callable[[], bool], until: ExitStack) -> None:
+    """TorchScript fuses code that has run a few times. A trace cannot see such a kernel, which
+    would be launched on tensors that have no memory. So what it has learnt is dropped."""
+
+    def afresh(run: Callable[..., Any]) -> Callable[..., Any]:
+        def call(code: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not is_tracing():
+                return run(code, *args, **kwargs)
+            code._debug_flush_compilation_cache()
+            try:
+                return run(code, *args, **kwargs)
+            finally:
+                code._debug_flush_compilation_cache()
+
+        return call
+
+    until.enter_context(torch.jit.optimized_execution(False))
+    for kind in (each.get() for each in _CALLABLES):
+        _patches.replace(kind, "__call__", afresh(kind.__call__), until)
 
 
 def _module(owner: Any) -> Any:
