@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import concurrent.futures
 import contextlib
+import ctypes
 import decimal
 import fractions
 import functools
@@ -235,3 +236,22 @@ def test_each_thread_is_told_its_own_name():
     for name in ("a", "abc"):
         with concurrent.futures.ThreadPoolExecutor(1, name) as pool:
             assert pool.submit(function, torch.ones(())).result() == len(f"{name}_0")
+
+
+@pytest.mark.filterwarnings("ignore::graphloop.CaptureWarning")
+def test_an_operator_that_takes_addresses_above_the_trace_runs_as_python():
+    def copied(x):
+        made = torch.empty_like(x)
+        ctypes.memmove(made.data_ptr(), x.data_ptr(), x.nbytes)
+        return made
+
+    def halve(x):
+        while x.sum() > 1:
+            x = torch.ops.graphloop_test.copied(x) / 2
+        return x
+
+    # It is what an extension's `m.def("copied", &copied)` registers.
+    library = torch.library.Library("graphloop_test", "FRAGMENT")
+    library.define("copied(Tensor x) -> Tensor")
+    library.impl("copied", copied, "CompositeImplicitAutograd")
+    assert gl.jit(halve)(torch.ones(4)).tolist() == [0.25] * 4

@@ -47,6 +47,8 @@ class Fakes:
     def __init__(self) -> None:
         _outlast_threads()
         self.mode = _fake_mode(allow_fallback_kernels=True)
+        # Compiled code that asks for their addresses must raise, where it would be given 0.
+        self.mode._allow_unsafe_data_ptr_access = False
         self._inferred: dict[object, tuple[Any, ...]] = {}
         """The type of the result of each call that makes one tensor. PyTorch's cache is slower."""
 
